@@ -1,0 +1,85 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+)
+
+// The limits of one transaction are etcd's, in every store, so that an
+// instance can move between stores.
+const (
+	// MaxTxnOps bounds a transaction's conditions, and separately its writes.
+	MaxTxnOps = 128
+	// MaxTxnBytes bounds the sum of its keys and values.
+	MaxTxnBytes = 1536 << 10
+)
+
+// Version is the revision of the store at which a key was last written. It
+// only rises. Zero means that the key is absent.
+type Version int64
+
+// Item is a stored key.
+type Item struct {
+	Key     string
+	Value   []byte
+	Version Version
+}
+
+// Condition holds when Key is at Version.
+type Condition struct {
+	Key     string
+	Version Version
+}
+
+// Write sets a key, or removes it if Value is nil.
+type Write struct {
+	Key   string
+	Value []byte
+}
+
+// Txn is one conditional atomic write. It writes each key at most once.
+type Txn struct {
+	If   []Condition
+	Then []Write
+}
+
+// Event is one committed transaction.
+type Event struct {
+	Version Version
+	Writes  []Write
+}
+
+// Store is what the catalog is kept in. It is safe for concurrent use, and
+// every call returns once its context ends.
+type Store interface {
+	// Read returns the keys that start with prefix, in order, as of one
+	// revision, and that revision.
+	Read(ctx context.Context, prefix string) ([]Item, Version, error)
+	// Commit applies txn durably and returns the version its keys now have.
+	// After any error but an [*UnknownOutcome], txn is not applied and never
+	// will be.
+	Commit(ctx context.Context, txn Txn) (Version, error)
+	// Watch delivers, in order, each transaction after the given revision that
+	// wrote under prefix. The channel closes when ctx ends, or when the store
+	// cannot go on without a gap; the watcher then reads again.
+	Watch(ctx context.Context, prefix string, after Version) <-chan Event
+	Close() error
+}
+
+var (
+	// ErrConflict says that a transaction's condition did not hold.
+	ErrConflict = errors.New("the catalog record changed meanwhile")
+	// ErrTooLarge says that a transaction passes MaxTxnOps or MaxTxnBytes.
+	ErrTooLarge = errors.New("the catalog write is too large")
+)
+
+// UnknownOutcome is the error of a commit that may or may not have been applied.
+type UnknownOutcome struct {
+	Err error
+	// Settle makes sure that the transaction cannot land later, and returns the
+	// version it got, or zero if it was not applied. After an error, call again.
+	Settle func(ctx context.Context) (Version, error)
+}
+
+func (e *UnknownOutcome) Error() string { return "catalog write of unknown outcome: " + e.Err.Error() }
+func (e *UnknownOutcome) Unwrap() error { return e.Err }
