@@ -1,0 +1,199 @@
+// The TabletAdmin service: what tabletd's commands do beyond the AccumuloProxy service.
+//
+// It shares the proxy's port. Wrap the protocol in a TMultiplexedProtocol named "TabletAdmin". A
+// `credential` is as in proxy.thrift. Times named ...Ms are milliseconds, since the Unix epoch
+// where they name a moment.
+
+include "proxy.thrift"
+
+namespace go admin
+namespace py tabletd_thrift.admin
+namespace java tabletd.thrift.admin
+
+/** Why a tablet's compactions fail. */
+struct Failure {
+  /** iterator, context, chooser, io, catalog, panic or stalled. */
+  1: string reason
+  2: string message
+  /** The property at fault, if known. */
+  3: optional string property
+  /** The iterator at fault, if known. */
+  4: optional string iterator
+  /** The key being read when it failed, if known. */
+  5: optional proxy.Key key
+  /** When the first of these attempts failed. */
+  6: i64 sinceMs
+  7: i32 attempts
+  /** When the next attempt is due; absent if none is planned. */
+  8: optional i64 nextRetryMs
+}
+
+/** One tablet: the rows in (prevEndRow, endRow]. An absent end is unbounded. */
+struct TabletInfo {
+  1: i64 id
+  2: optional binary prevEndRow
+  3: optional binary endRow
+  /** The Thrift address of its server. */
+  4: string server
+  /** Such as open, closing, unloaded or error. */
+  5: string state
+  /** Its files, not counting spills. */
+  6: i32 files
+  7: i64 fileBytes
+  8: i32 spills
+  9: i64 spilledBytes
+  10: i64 memtableBytes
+  /** Memory that a running minor compaction has reserved. */
+  11: i64 reservedBytes
+  /** The last flush request it has completed. */
+  12: i64 flushId
+  /** Present while minor compactions fail. */
+  13: optional Failure failure
+  /** Present while major compactions fail. */
+  14: optional Failure majcFailure
+}
+
+/** Which tablets a call acts on, and how long it keeps trying. */
+struct TabletOptions {
+  /** Selects the tablet that holds this row. Absent: all of the table's. */
+  1: optional binary row
+  /** How long to wait for a repair. Absent or 0: one attempt. */
+  2: optional i64 waitMs
+}
+
+/** Whose properties are meant: a table's, a namespace's or, with neither, the system's. */
+struct ConfigScope {
+  1: optional string table
+  2: optional string namespaceName
+}
+
+/** Changes to properties, applied together or not at all. */
+struct ConfigChange {
+  1: map<string, string> toSet
+  2: list<string> toUnset
+  /** Skips the dry run of the resulting context, iterators and volume chooser. */
+  3: bool force
+}
+
+/** The properties of a scope. */
+struct Config {
+  /** All that apply, inherited ones and defaults included. */
+  1: map<string, string> effective
+  /** Those set on the scope itself. */
+  2: map<string, string> own
+}
+
+/** Why a table's settings cannot work. */
+struct ConfigProblem {
+  1: string table
+  /** As in Failure. */
+  2: string reason
+  3: string message
+}
+
+/** The totals of one table. */
+struct TableStatus {
+  1: string name
+  2: string id
+  3: string state
+  4: i32 tablets
+  /** Tablets whose minor compactions are failing now. */
+  5: i32 failingTablets
+  /** Failed minor compactions since the server started. */
+  6: i64 failedMincs
+  7: i64 memtableBytes
+  8: i64 spilledBytes
+  9: i64 fileBytes
+  /** Present while the table's settings cannot work. */
+  10: optional ConfigProblem invalid
+}
+
+/** The totals of one server. */
+struct ServerStatus {
+  1: string instanceId
+  /** Its Thrift address. */
+  2: string server
+  3: string version
+  4: i64 startedMs
+  5: i64 memoryBudgetBytes
+  6: i64 memoryUsedBytes
+  7: i64 memoryReservedBytes
+  /** The live segments of the write-ahead log. */
+  8: i64 logBytes
+  9: list<TableStatus> tables
+}
+
+/** Minor compactions are failing. The tablet is as it was, and takes reads and writes. */
+exception Refused {
+  1: string msg
+  2: optional Failure failure
+}
+
+/** The table or namespace does not exist. */
+exception NotFound {
+  1: string msg
+}
+
+/** Bad credentials or a missing permission. */
+exception Denied {
+  1: string msg
+  /** Accumulo's word for it, such as BAD_CREDENTIALS or PERMISSION_DENIED. */
+  2: string code
+}
+
+/** The request cannot work as it stands. */
+exception InvalidArgument {
+  1: string msg
+}
+
+/** Any other failure. */
+exception Unavailable {
+  1: string msg
+}
+
+service TabletAdmin {
+  /** Returns a table's tablets in row order. */
+  list<TabletInfo> tablets(1: binary credential, 2: string table)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Writes tablets' memtables to files. */
+  void flush(1: binary credential, 2: string table, 3: TabletOptions options = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Flushes and closes tablets. They stay unloaded, across restarts, until load or onlineTable. */
+  void unload(1: binary credential, 2: string table, 3: TabletOptions options = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Opens unloaded tablets. */
+  void load(1: binary credential, 2: string table, 3: TabletOptions options = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Splits tablets so that each of these rows ends one. waitMs is as in TabletOptions. */
+  void split(1: binary credential, 2: string table, 3: list<binary> rows, 4: i64 waitMs)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Sets and unsets properties in one write. */
+  void updateConfig(1: binary credential, 2: ConfigScope scope = {}, 3: ConfigChange change = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Returns the properties of a scope. */
+  Config getConfig(1: binary credential, 2: ConfigScope scope = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Dry-runs the settings of each table in a scope, and returns what cannot work. */
+  list<ConfigProblem> checkConfig(1: binary credential, 2: ConfigScope scope = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Returns the totals of the server and its tables. */
+  ServerStatus status(1: binary credential)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+}
