@@ -1,0 +1,111 @@
+package config
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Server is the settings of one server. docs/properties.md says which of them
+// may change while it runs.
+type Server struct {
+	MemoryBytes     int64
+	LogSegmentBytes int64
+	// LogVolume and Volumes are empty when the data directory is meant.
+	LogVolume string
+	Volumes   []string
+
+	HoldTimeout      time.Duration
+	StallTimeout     time.Duration
+	ScanStallTimeout time.Duration
+	OperationWait    time.Duration
+
+	MincWorkers int
+	MajcWorkers int
+	// BlockCacheBytes may be zero.
+	BlockCacheBytes int64
+	MaxOpenFiles    int
+
+	MaxFrameBytes    int
+	MaxConnections   int
+	MaxScanners      int
+	MaxWriters       int
+	SessionIdle      time.Duration
+	MaxScanRanges    int
+	SharedSecretUser string
+
+	// TLSCertFile and TLSKeyFile are both set or both empty, and
+	// TLSClientCAFile is set only with them.
+	TLSCertFile, TLSKeyFile, TLSClientCAFile string
+}
+
+// ParseServer reads a server's settings from the site and system layers. A
+// missing key has its default. The error joins a [*ValueError] for each bad
+// value, whose field then holds the default.
+func ParseServer(merged map[string]string) (Server, error) {
+	r := reader{properties: merged}
+	s := Server{
+		MemoryBytes:      r.get(keyMemory).number,
+		LogSegmentBytes:  r.get(keyLogSegment).number,
+		LogVolume:        r.get(keyLogVolume).text,
+		Volumes:          r.volumes(),
+		HoldTimeout:      time.Duration(r.get(keyHoldTimeout).number),
+		StallTimeout:     time.Duration(r.get(keyStallTimeout).number),
+		ScanStallTimeout: time.Duration(r.get(keyScanStallTimeout).number),
+		OperationWait:    time.Duration(r.get(keyOperationWait).number),
+		MincWorkers:      int(r.get(keyMincWorkers).number),
+		MajcWorkers:      int(r.get(keyMajcWorkers).number),
+		BlockCacheBytes:  r.get(keyBlockCache).number,
+		MaxOpenFiles:     int(r.get(keyMaxOpenFiles).number),
+		MaxFrameBytes:    int(r.get(keyMaxFrame).number),
+		MaxConnections:   int(r.get(keyMaxConnections).number),
+		MaxScanners:      int(r.get(keyMaxScanners).number),
+		MaxWriters:       int(r.get(keyMaxWriters).number),
+		SessionIdle:      time.Duration(r.get(keySessionIdle).number),
+		MaxScanRanges:    int(r.get(keyMaxScanRanges).number),
+		SharedSecretUser: r.get(keySecretUser).text,
+		TLSCertFile:      r.get(keyTLSCert).text,
+		TLSKeyFile:       r.get(keyTLSKey).text,
+		TLSClientCAFile:  r.get(keyTLSClientCA).text,
+	}
+	r.checkTLS(&s)
+	return s, errors.Join(r.errs...)
+}
+
+func (r *reader) volumes() []string {
+	var volumes []string
+	for volume := range strings.SplitSeq(r.get(keyVolumes).text, ",") {
+		volume = strings.TrimSpace(volume)
+		if slices.Contains(volumes, volume) {
+			r.refuse(keyVolumes, "want each volume once")
+			return nil
+		}
+		if volume != "" {
+			volumes = append(volumes, volume)
+		}
+	}
+	return volumes
+}
+
+// checkTLS refuses settings that ask for more protection than s would give.
+func (r *reader) checkTLS(s *Server) {
+	const pair = keyTLSCert + " and " + keyTLSKey
+	switch {
+	case s.TLSCertFile != "" && s.TLSKeyFile == "":
+		r.refuse(keyTLSCert, "set "+keyTLSKey+" too")
+	case s.TLSCertFile == "" && s.TLSKeyFile != "":
+		r.refuse(keyTLSKey, "set "+keyTLSCert+" too")
+	case s.TLSCertFile == "" && s.TLSClientCAFile != "":
+		r.refuse(keyTLSClientCA, "set "+pair+" too")
+	}
+	if r.get(keySSL).truth && s.TLSCertFile == "" {
+		r.refuse(keySSL, "Java key stores are not read; set "+pair+", or remove this to serve without encryption")
+	}
+	if r.get(keySASL).truth && s.TLSCertFile == "" {
+		r.refuse(keySASL, "Kerberos is not supported; set "+pair+", or remove this to serve without encryption")
+	}
+	if r.get(keySSLClientAuth).truth && s.TLSClientCAFile == "" {
+		r.refuse(keySSLClientAuth, "set "+keyTLSClientCA+", or remove this to admit clients without a certificate")
+	}
+}
