@@ -1,0 +1,321 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+const (
+	// writeTimeout bounds one write to the store, and one try at settling it.
+	writeTimeout = 10 * time.Second
+	// lockTimeout bounds the wait for other changes to the same records.
+	lockTimeout = time.Minute
+
+	firstSettlePause = 20 * time.Millisecond
+	maxSettlePause   = time.Second
+)
+
+var (
+	// ErrGone says that a tablet was split, merged or deleted.
+	ErrGone = errors.New("the tablet no longer exists")
+	// ErrUnsettled says that a change may yet prove to be applied. Its Settled
+	// function is called when that is known.
+	ErrUnsettled = errors.New("the outcome of the catalog write is not yet known")
+)
+
+// Change is one logical operation on the catalog.
+type Change struct {
+	// Meta says that Build edits the metadata.
+	Meta bool
+	// Tablets are the records that Build reads or replaces. If one is gone, the
+	// change fails with ErrGone.
+	Tablets []TabletID
+	// Build fills in the edit, with the records locked. It does no I/O. Its error
+	// ends the change and is returned as it is.
+	Build func(*Edit) error
+	// Settled, if set, is called exactly once when the outcome is certain: after
+	// the mirror shows it and before the records are unlocked. That is before
+	// Commit returns, unless it returns ErrUnsettled; if the catalog is closed
+	// first, it is never called. It must not wait for the catalog.
+	Settled func(applied bool)
+}
+
+// Edit collects what a change writes.
+type Edit struct {
+	// Meta is a copy to edit if Change.Meta is set, and read-only otherwise.
+	// Deleting a table from it deletes the table's tablets.
+	Meta *Meta
+	// Tablets are the current records of Change.Tablets, in that order.
+	Tablets []*Tablet
+
+	catalog                  *Catalog
+	updated, retired, create []*Tablet
+}
+
+// Update returns a copy of one of e.Tablets, which is written as the caller
+// leaves it. Its id, table and rows stay as they are.
+func (e *Edit) Update(current *Tablet) *Tablet {
+	e.updated = append(e.updated, current.Clone())
+	return e.updated[len(e.updated)-1]
+}
+
+// Replace retires adjacent tablets out of e.Tablets, and creates others that
+// cover the same rows; with none retired, they cover a new table. Both lists are
+// in row order. It gives the new tablets their ids. An edit calls it at most once.
+func (e *Edit) Replace(retired, created []*Tablet) {
+	for _, t := range created {
+		t.ID = e.catalog.newTabletID()
+	}
+	e.retired, e.create = retired, created
+}
+
+// Update commits an edit of the metadata alone.
+func (c *Catalog) Update(ctx context.Context, edit func(*Meta) error) error {
+	return c.Commit(ctx, Change{Meta: true, Build: func(e *Edit) error { return edit(e.Meta) }})
+}
+
+// Commit applies a change wholly or not at all. After any error but
+// ErrUnsettled it was not applied. Once its last write has begun, the end of ctx
+// no longer stops it.
+func (c *Catalog) Commit(ctx context.Context, change Change) error {
+	run := &commit{catalog: c, change: change, hold: newHold()}
+	defer func() {
+		if !run.handedOver {
+			run.finish()
+		}
+	}()
+	if err := run.prepare(ctx); err != nil {
+		return err
+	}
+	for i, step := range run.plan.steps {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if err := run.write(ctx, step, i == len(run.plan.steps)-1); err != nil {
+			return err
+		}
+	}
+	run.applied = true
+	return nil
+}
+
+// commit is a change under way.
+type commit struct {
+	catalog *Catalog
+	change  Change
+	hold    *hold
+	edit    *Edit
+	plan    plan
+	applied bool
+	// handedOver says that a settler, not Commit, will call finish.
+	handedOver bool
+}
+
+func (r *commit) prepare(ctx context.Context) error {
+	c := r.catalog
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	ids := r.change.Tablets
+	if r.change.Meta {
+		ids = append(slices.Clone(ids), metaLock)
+	}
+	if err := c.locks.acquire(ctx, r.hold, ids...); err != nil {
+		return err
+	}
+
+	before := c.Meta()
+	r.edit = &Edit{Meta: before, catalog: c}
+	if r.change.Meta {
+		r.edit.Meta = before.shallowCopy()
+	}
+	for _, id := range r.change.Tablets {
+		t := c.Tablet(id)
+		if t == nil || before.Tables[t.Table] == nil {
+			return ErrGone
+		}
+		r.edit.Tablets = append(r.edit.Tablets, t)
+	}
+	if err := r.change.Build(r.edit); err != nil {
+		return err
+	}
+	if err := r.edit.check(before); err != nil {
+		return err
+	}
+	for _, t := range r.edit.create {
+		c.locks.try(r.hold, t.ID) // nobody else knows the id yet
+	}
+	var err error
+	r.plan, err = c.makePlan(before, r.edit)
+	return err
+}
+
+// write sends one step to the store, and settles it if need be.
+func (r *commit) write(ctx context.Context, s step, decisive bool) error {
+	c := r.catalog
+	ctx = context.WithoutCancel(ctx)
+	version, err := within(ctx, func(ctx context.Context) (Version, error) { return c.store.Commit(ctx, c.conditional(s)) })
+	if err != nil {
+		c.failures.Add(1)
+	}
+	if unknown, ok := errors.AsType[*UnknownOutcome](err); ok {
+		var settleErr error
+		if version, settleErr = within(ctx, unknown.Settle); settleErr != nil {
+			r.settleLater(unknown, s, decisive)
+			return fmt.Errorf("%w: %w", ErrUnsettled, unknown.Err)
+		}
+		err = unknown.Err
+	}
+	if version == 0 {
+		return fmt.Errorf("write to the catalog: %w", err)
+	}
+	c.noteVersion(s, version)
+	return nil
+}
+
+func within(ctx context.Context, call func(context.Context) (Version, error)) (Version, error) {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	return call(ctx)
+}
+
+// settleLater keeps the records locked, and tries until the outcome is known.
+func (r *commit) settleLater(unknown *UnknownOutcome, s step, decisive bool) {
+	c := r.catalog
+	r.handedOver = true
+	r.hold.markStuck(unknown.Err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		return
+	}
+	c.settlers.Go(func() {
+		for pause := firstSettlePause; ; pause = min(2*pause, maxSettlePause) {
+			select {
+			case <-c.life.Done():
+				return
+			case <-time.After(pause):
+			}
+			if version, err := within(c.life, unknown.Settle); err == nil {
+				if version != 0 {
+					c.noteVersion(s, version)
+					r.applied = decisive
+				}
+				r.finish()
+				return
+			}
+		}
+	})
+}
+
+// conditional makes a step's transaction, on the versions that the mirror has.
+func (c *Catalog) conditional(s step) Txn {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	txn := Txn{Then: s.writes}
+	for _, w := range s.writes {
+		txn.If = append(txn.If, Condition{w.Key, c.mu.versions[w.Key]})
+	}
+	for _, key := range s.unchanged {
+		txn.If = append(txn.If, Condition{key, c.mu.versions[key]})
+	}
+	return txn
+}
+
+func (c *Catalog) noteVersion(s step, version Version) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, w := range s.writes {
+		if w.Value == nil {
+			delete(c.mu.versions, w.Key)
+		} else {
+			c.mu.versions[w.Key] = version
+		}
+	}
+}
+
+func (r *commit) finish() {
+	c := r.catalog
+	metaChanged := r.applied && r.plan.editsMeta
+	garbage := r.applied && r.plan.makesGarbage
+	if r.applied {
+		garbage = c.mirror(r.edit, metaChanged) || garbage
+	} else if r.plan.op != "" {
+		c.mu.Lock()
+		c.mu.aborted[r.plan.op] = true
+		c.mu.Unlock()
+		garbage = true
+	}
+	defer func() {
+		c.locks.release(r.hold)
+		if r.applied {
+			c.changed.Notify()
+		}
+		if metaChanged {
+			c.metaChanged.Notify()
+		}
+		if garbage {
+			c.garbageMade.Notify()
+		}
+	}()
+	if r.change.Settled != nil {
+		r.change.Settled(r.applied)
+	}
+}
+
+// mirror shows an applied edit, and reports whether it left records of a deleted table.
+func (c *Catalog) mirror(e *Edit, metaChanged bool) (garbage bool) {
+	if metaChanged {
+		e.Meta.indexNames()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if metaChanged {
+		c.meta.Store(e.Meta)
+		for table, tablets := range c.mu.tablets {
+			if e.Meta.Tables[table] == nil {
+				for _, t := range tablets {
+					delete(c.mu.byID, t.ID)
+				}
+				delete(c.mu.tablets, table)
+				garbage = true
+			}
+		}
+	}
+	for _, t := range e.updated {
+		garbage = !c.placeLocked(t) || garbage
+	}
+	for _, t := range e.retired {
+		delete(c.mu.byID, t.ID)
+	}
+	if len(e.create) > 0 {
+		garbage = !c.placeLocked(e.create...) || garbage
+	}
+	return garbage
+}
+
+// placeLocked puts adjacent tablets in the place of those that hold their rows.
+// It reports false if their table was deleted meanwhile.
+func (c *Catalog) placeLocked(tablets ...*Tablet) bool {
+	table := tablets[0].Table
+	if c.Meta().Tables[table] == nil {
+		return false
+	}
+	all, first, end := c.mu.tablets[table], 0, 0
+	if len(all) > 0 {
+		span, _ := spanOf(tablets)
+		first, end = overlapping(all, span)
+		end++
+	}
+	if end-first == len(tablets) {
+		copy(all[first:], tablets)
+	} else {
+		c.mu.tablets[table] = slices.Replace(all, first, end, tablets...)
+	}
+	for _, t := range tablets {
+		c.mu.byID[t.ID] = t
+	}
+	return true
+}

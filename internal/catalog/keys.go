@@ -1,0 +1,197 @@
+package catalog
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// The keys of the store. Every value is JSON; docs/formats/catalog.md has them.
+const (
+	instanceKey     = "instance"
+	systemKey       = "system"
+	namespacePrefix = "namespace/"
+	tablePrefix     = "table/"
+	userPrefix      = "user/"
+	volumePrefix    = "volume/"
+	runPrefix       = "run/"
+	tabletPrefix    = "tablet/"
+	opPrefix        = "op/"
+	candidatePrefix = "candidate/"
+)
+
+// ErrEmpty says that a store holds no instance.
+var ErrEmpty = errors.New("the catalog holds no instance")
+
+// opID names a staged operation: the run that began it, and a number.
+type opID string
+
+// storedTablet is a tablet's record with the marks of staged operations (K3).
+type storedTablet struct {
+	*Tablet
+	CreatedBy opID `json:"createdBy,omitempty"`
+	RetiredBy opID `json:"retiredBy,omitempty"`
+}
+
+// opRecord decides a staged operation.
+type opRecord struct {
+	Published bool `json:"published"`
+}
+
+func tabletKey(t *Tablet) string {
+	return fmt.Sprintf("%s%s/%016x", tabletPrefix, t.Table, uint64(t.ID))
+}
+
+func put(key string, record any) Write {
+	value, err := json.Marshal(record)
+	if err != nil {
+		panic(err) // records hold only strings, numbers and bytes
+	}
+	return Write{Key: key, Value: value}
+}
+
+// metaWrites returns the writes that turn before into after.
+func metaWrites(before, after *Meta) []Write {
+	var writes []Write
+	if after.Instance != before.Instance {
+		writes = append(writes, put(instanceKey, after.Instance))
+	}
+	if after.System != before.System {
+		writes = append(writes, put(systemKey, after.System))
+	}
+	writes = appendDifference(writes, namespacePrefix, before.Namespaces, after.Namespaces)
+	writes = appendDifference(writes, tablePrefix, before.Tables, after.Tables)
+	writes = appendDifference(writes, userPrefix, before.Users, after.Users)
+	writes = appendDifference(writes, volumePrefix, before.Volumes, after.Volumes)
+	return appendDifference(writes, runPrefix, before.Runs, after.Runs)
+}
+
+func appendDifference[K ~string, R any](writes []Write, prefix string, before, after map[K]*R) []Write {
+	for id, record := range after {
+		if record != before[id] {
+			writes = append(writes, put(prefix+string(id), record))
+		}
+	}
+	for id := range before {
+		if after[id] == nil {
+			writes = append(writes, Write{Key: prefix + string(id)})
+		}
+	}
+	return writes
+}
+
+// contents is a whole store, decoded, as of one revision.
+type contents struct {
+	meta       *Meta
+	tablets    []storedTablet
+	ops        map[opID]*opRecord
+	candidates map[string]*[]File
+	versions   map[string]Version
+}
+
+func decode(items []Item) (*contents, error) {
+	if err := checkFormat(items); err != nil {
+		return nil, err
+	}
+	c := &contents{
+		meta:       emptyMeta(),
+		ops:        map[opID]*opRecord{},
+		candidates: map[string]*[]File{},
+		versions:   make(map[string]Version, len(items)),
+	}
+	for _, item := range items {
+		if err := c.add(item); err != nil {
+			return nil, fmt.Errorf("catalog record %q: %w", item.Key, err)
+		}
+		c.versions[item.Key] = item.Version
+	}
+	if err := c.meta.check(); err != nil {
+		return nil, err
+	}
+	c.meta.indexNames()
+	return c, nil
+}
+
+// checkFormat comes first, so that a newer catalog is not reported as damaged.
+func checkFormat(items []Item) error {
+	if len(items) == 0 {
+		return ErrEmpty
+	}
+	for _, item := range items {
+		if item.Key != instanceKey {
+			continue
+		}
+		var root struct{ Format int }
+		if err := json.Unmarshal(item.Value, &root); err != nil {
+			return fmt.Errorf("catalog record %q: %w", item.Key, err)
+		}
+		if root.Format != FormatVersion {
+			return fmt.Errorf("the catalog has format version %d, and this tabletd reads version %d: use the release that wrote it, or a later one",
+				root.Format, FormatVersion)
+		}
+		return nil
+	}
+	return errors.New("the catalog has lost its instance record")
+}
+
+func (c *contents) add(item Item) error {
+	kind, id := item.Key, ""
+	if slash := strings.IndexByte(item.Key, '/'); slash >= 0 {
+		kind, id = item.Key[:slash+1], item.Key[slash+1:]
+	}
+	switch kind {
+	case instanceKey:
+		return json.Unmarshal(item.Value, &c.meta.Instance)
+	case systemKey:
+		return json.Unmarshal(item.Value, &c.meta.System)
+	case namespacePrefix:
+		return decodeInto(c.meta.Namespaces, id, item.Value)
+	case tablePrefix:
+		return decodeInto(c.meta.Tables, id, item.Value)
+	case userPrefix:
+		return decodeInto(c.meta.Users, id, item.Value)
+	case volumePrefix:
+		return decodeInto(c.meta.Volumes, id, item.Value)
+	case runPrefix:
+		return decodeInto(c.meta.Runs, id, item.Value)
+	case opPrefix:
+		return decodeInto(c.ops, id, item.Value)
+	case candidatePrefix:
+		return decodeInto(c.candidates, id, item.Value)
+	case tabletPrefix:
+		t := storedTablet{Tablet: new(Tablet)}
+		err := json.Unmarshal(item.Value, &t)
+		c.tablets = append(c.tablets, t)
+		return err
+	}
+	return errors.New("unknown kind of record")
+}
+
+func decodeInto[K ~string, R any](records map[K]*R, id string, value []byte) error {
+	record := new(R)
+	records[K(id)] = record
+	return json.Unmarshal(value, record)
+}
+
+func (m *Meta) check() error {
+	if m.System == nil {
+		return errors.New("the catalog has lost its system record")
+	}
+	for _, t := range m.Tables {
+		if m.Namespaces[t.Namespace] == nil {
+			return fmt.Errorf("table %s is in namespace %s, which the catalog lacks", t.ID, t.Namespace)
+		}
+	}
+	return nil
+}
+
+func (c *contents) published(op opID) bool { return c.ops[op] != nil && c.ops[op].Published }
+
+// staged reports whether t awaits the publication of the operation that made it.
+func (c *contents) staged(t storedTablet) bool { return t.CreatedBy != "" && !c.published(t.CreatedBy) }
+
+// live reports whether t is one of a table's tablets.
+func (c *contents) live(t storedTablet) bool {
+	return !c.staged(t) && !c.published(t.RetiredBy) && c.meta.Tables[t.Table] != nil
+}
