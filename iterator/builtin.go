@@ -1,0 +1,48 @@
+package iterator
+
+const (
+	corePackage           = "org.apache.accumulo.core."
+	iteratorsPackage      = corePackage + "iterators."
+	userPackage           = iteratorsPackage + "user."
+	constraintsPackage    = corePackage + "data.constraints."
+	oldConstraintsPackage = corePackage + "constraints."
+	testPackage           = "org.apache.accumulo.test."
+)
+
+// builtinClasses returns the built-in classes under all their names.
+func builtinClasses() map[string]class {
+	classes := map[string]class{}
+	// add takes the supertypes as simple names in iteratorsPackage.
+	add := func(name string, f Factory, supertypes ...string) {
+		c := class{factory: f, builtin: true}
+		for _, supertype := range supertypes {
+			c.supertypes = append(c.supertypes, iteratorsPackage+supertype)
+		}
+		classes[name] = c
+	}
+	const wrapping, describer = "WrappingIterator", "OptionDescriber"
+
+	for name, f := range map[string]Factory{
+		"SummingCombiner": newSummingCombiner,
+		"MinCombiner":     newMinCombiner,
+		"MaxCombiner":     newMaxCombiner,
+	} {
+		add(userPackage+name, f, "LongCombiner", "TypedValueCombiner", "Combiner", wrapping, describer)
+	}
+	add(userPackage+"SummingArrayCombiner", newSummingArrayCombiner, "TypedValueCombiner", "Combiner", wrapping, describer)
+	add(userPackage+"VersioningIterator", newVersioning, wrapping, describer)
+	classes[iteratorsPackage+"VersioningIterator"] = classes[userPackage+"VersioningIterator"]
+	// Each stack replaces this factory with one that counts its runs.
+	add(FaultClass, new(faultRun).newIterator)
+
+	for name, c := range map[string]Constraint{
+		"DefaultKeySizeConstraint": checkKeySize,
+		"NoDeleteConstraint":       checkNoDelete,
+		"VisibilityConstraint":     checkVisibility,
+	} {
+		classes[constraintsPackage+name] = constraintClass(c)
+		classes[oldConstraintsPackage+name] = constraintClass(c)
+	}
+	classes[testPackage+"constraints.NumericValueConstraint"] = constraintClass(checkNumericValue)
+	return classes
+}
