@@ -1,0 +1,22 @@
+// Package wal is the write-ahead log: opaque records, in order, in a directory
+// of numbered segments. docs/formats/log.md has the layout.
+//
+// Appenders copy records into the pending group. One goroutine, the writer,
+// commits a group while the next fills; another, the janitor, releases segments.
+// Callers do no I/O, so a hung disk cannot hold them past their contexts.
+//
+// Invariants:
+//   - A record is acknowledged only once it is as durable as it asked (L1).
+//   - Whatever the log states about itself is true before it is written: the
+//     synced offset in a record or the watermark, a predecessor's end, the live
+//     range. So a bad record below such a statement is damage, and one above all
+//     of them is a torn tail (L4).
+//   - A segment joins the live range only once it and its name are durable, and
+//     its file is reused or removed only once both slots of the range exclude it.
+//   - A segment is never written or synced after a failure. Its successor cuts
+//     it at its last good sync, and holds the acknowledged records past the cut
+//     before it joins the live range.
+//
+// Locks: Log.mu is never held across I/O, rangeFile.mu is, and neither is taken
+// while the other is held.
+package wal

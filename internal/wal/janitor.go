@@ -1,0 +1,122 @@
+package wal
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	maxSpares = 2
+	// janitorDelay is how long the watermark stays unsynced, and how long failed
+	// housekeeping waits for its next attempt.
+	janitorDelay = time.Second
+)
+
+// runJanitor does the I/O that no write should wait for, and calls OnRoll.
+func (l *Log) runJanitor(stop <-chan struct{}) {
+	var later <-chan time.Time // nil while there is nothing to come back for
+	announced := liveRange{1, 1}
+	for {
+		select {
+		case <-l.wakeJanitor:
+		case <-later:
+			later = nil
+			if l.watermarkDirty.Swap(false) {
+				if err := l.rangeFile.syncWatermark(); err != nil {
+					l.noteFailure("cannot sync the log's watermark", err)
+				}
+			}
+		case <-stop:
+			l.releaseSegments()
+			for spare, ok := l.takeSpare(); ok; spare, ok = l.takeSpare() {
+				l.discard(spare)
+			}
+			l.removeGarbage()
+			return
+		}
+		released, removed := l.releaseSegments(), l.removeGarbage()
+		if later == nil && (!released || !removed || l.watermarkDirty.Load()) {
+			later = time.After(janitorDelay)
+		}
+		if live := (liveRange{l.oldest.Load(), l.current.Load()}); live != announced && l.opts.OnRoll != nil {
+			announced = live
+			l.opts.OnRoll()
+		}
+	}
+}
+
+// releasable returns the segments before the oldest anchor. None can gain one.
+func (l *Log) releasable() []*liveSegment {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, s := range l.mu.segments {
+		// On a full disk the last segment may hold the only space for its successor.
+		ended := i < len(l.mu.segments)-1 || l.mu.broken != nil && s.abandoned.Load()
+		if !ended || s.anchors.Load() > 0 {
+			return slices.Clone(l.mu.segments[:i])
+		}
+	}
+	return slices.Clone(l.mu.segments)
+}
+
+// releaseSegments takes what it can out of the live range, and reports success.
+func (l *Log) releaseSegments() bool {
+	segments := l.releasable()
+	if len(segments) == 0 {
+		return true
+	}
+	oldest := segments[len(segments)-1].number + 1
+	if err := l.rangeFile.advance(liveRange{oldest: oldest}); err != nil {
+		l.noteFailure("cannot release log segments", err)
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.mu.segments = slices.Delete(l.mu.segments, 0, len(segments))
+	for _, s := range segments {
+		bytes := s.recordBytes.Load()
+		l.liveBytes.Add(-bytes)
+		if len(l.mu.spares) < maxSpares && !s.abandoned.Load() && blockBytes+bytes <= l.opts.SegmentBytes {
+			l.mu.spares = append(l.mu.spares, s.number)
+		} else {
+			l.mu.garbage = append(l.mu.garbage, s.number)
+		}
+	}
+	l.oldest.Store(oldest)
+	return true
+}
+
+// removeGarbage reports whether all of it is gone.
+func (l *Log) removeGarbage() bool {
+	l.mu.Lock()
+	garbage := l.mu.garbage
+	l.mu.garbage = nil
+	l.mu.Unlock()
+	ok := true
+	for _, number := range garbage {
+		if err := l.dir.remove(l.dir.segmentPath(number)); err != nil {
+			l.noteFailure("cannot remove a released log segment", err)
+			l.discard(number)
+			ok = false
+		}
+	}
+	return ok
+}
+
+func (l *Log) takeSpare() (number uint64, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.mu.spares) == 0 {
+		return 0, false
+	}
+	number = l.mu.spares[0]
+	l.mu.spares = slices.Delete(l.mu.spares, 0, 1)
+	return number, true
+}
+
+// discard leaves a released segment's file for the janitor's next round.
+func (l *Log) discard(number uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.mu.garbage = append(l.mu.garbage, number)
+}
