@@ -35,9 +35,10 @@ func Merge(layers ...map[string]string) map[string]string {
 	merged := make(map[string]string)
 	for _, layer := range layers {
 		for _, d := range renamed {
-			if value, ok := layer[d.older]; ok {
-				merged[d.key] = value
-			} else if _, ok := layer[d.key]; ok {
+			_, hasCurrent := layer[d.key]
+			_, hasOlder := layer[d.older]
+			if hasCurrent || hasOlder {
+				delete(merged, d.key)
 				delete(merged, d.older)
 			}
 		}

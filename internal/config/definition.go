@@ -71,14 +71,14 @@ func lookup(key string) *definition {
 
 func (d *definition) isPrefix() bool { return strings.HasSuffix(d.key, ".") }
 
-// find returns d's value in properties, and the name it is set under. The older
-// name wins over a default, which every merged map holds under the current one.
+// find returns d's value in properties, and the name it is set under. If both
+// names are there, the current one wins unless it holds only the default.
 func (d *definition) find(properties map[string]string) (key, text string) {
 	text, ok := properties[d.key]
 	if !ok {
 		text = d.initial
 	}
-	if old, ok := properties[d.older]; ok && d.older != "" && (text == d.initial || text == old) {
+	if old, ok := properties[d.older]; ok && d.older != "" && text == d.initial {
 		return d.older, old
 	}
 	return d.key, text

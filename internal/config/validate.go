@@ -73,6 +73,9 @@ func CheckSite(properties map[string]string) (warnings []string, err error) {
 		}
 		if _, err := d.usable(key, text); err != nil {
 			errs = append(errs, err)
+		} else if d.effect != "" && d.scope == siteScope && hasAnyPrefix(text, []string{`"`, "'"}) {
+			// The quotes would become part of a path, and data would go there.
+			errs = append(errs, &ValueError{key, text, "want the value without quotes"})
 		} else if d.effect != "" && strings.Contains(text, "${") {
 			warnings = append(warnings, fmt.Sprintf("property %s holds ${...}, which is not expanded", quote(key)))
 		}
