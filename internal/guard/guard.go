@@ -56,19 +56,23 @@ func Go(work func() error, done func(error)) {
 	}()
 }
 
-// Progress is how work shows that it is alive. The zero value is ready.
-type Progress struct{ ticks atomic.Uint64 }
+// Progress is how work shows one watcher that it is alive. The zero value is ready.
+type Progress struct{ ticked atomic.Bool }
 
-// Tick notes some progress.
-func (p *Progress) Tick() { p.ticks.Add(1) }
+// Tick notes some progress. It is cheap enough to call for each cell.
+func (p *Progress) Tick() {
+	if !p.ticked.Load() {
+		p.ticked.Store(true)
+	}
+}
 
 // Watch returns a function that says for how long p has not ticked, to within
 // the time between its calls.
 func (p *Progress) Watch() (idle func() time.Duration) {
-	ticks, since := p.ticks.Load(), time.Now()
+	since := time.Now()
 	return func() time.Duration {
-		if now := p.ticks.Load(); now != ticks {
-			ticks, since = now, time.Now()
+		if p.ticked.Swap(false) {
+			since = time.Now()
 		}
 		return time.Since(since)
 	}

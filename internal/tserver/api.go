@@ -1,0 +1,166 @@
+package tserver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"tabletd/cell"
+	"tabletd/internal/catalog"
+	"tabletd/internal/config"
+	"tabletd/iterator"
+	"tabletd/minc"
+)
+
+// MaxMutationBytes bounds one mutation as stored, where each cell repeats the row.
+const MaxMutationBytes = 128 << 20
+
+// The kinds of error that callers tell apart. An error that failing mincs
+// caused also holds a *minc.Failure.
+var (
+	ErrTableGone = errors.New("the table does not exist")
+	ErrOffline   = errors.New("the table is offline")
+	// ErrUnloaded is for a tablet that a user unloaded.
+	ErrUnloaded = errors.New("the tablet is unloaded")
+	// ErrNotLoaded is for a tablet in state error.
+	ErrNotLoaded = errors.New("the tablet could not be loaded")
+	// ErrHeld says that a write was refused, before it was logged, after waiting
+	// for memory, log space, the spill quota or a close.
+	ErrHeld = errors.New("the write was held for too long")
+	// ErrUnknownOutcome says that a write failed in the log: it is applied at most once.
+	ErrUnknownOutcome = errors.New("the outcome of the write is unknown")
+	// ErrInvalid is for an argument that can never work.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrCancelled is for a compaction that a user cancelled.
+	ErrCancelled = errors.New("the compaction was cancelled")
+	ErrStopping  = errors.New("the server is shutting down")
+)
+
+// Settings is a table's configuration at one moment. It is read-only.
+type Settings struct {
+	// Properties merges the defaults, site, system, namespace and table.
+	Properties map[string]string
+	// Table is usable even if Err is set, which says what cannot be honoured.
+	config.Table
+	Err error
+	// Constraints is nil if ConstraintsErr is set.
+	Constraints    *iterator.Constraints
+	ConstraintsErr error
+
+	// iteratorProperties is the few that a stack of iterators is built from.
+	iteratorProperties map[string]string
+}
+
+// Column selects a family, or with HasQualifier one column of it.
+type Column struct {
+	Family, Qualifier []byte
+	HasQualifier      bool
+}
+
+// ScanSpec says what to read. The scanner keeps it, so the caller must not
+// change it afterwards.
+type ScanSpec struct {
+	Table catalog.TableID
+	// Ranges may overlap and come in any order; the scanner sorts and joins them
+	// in place, and returns each entry once, in order.
+	Ranges         []cell.Range
+	Columns        []Column
+	Iterators      []iterator.Setting
+	Authorizations [][]byte
+}
+
+// Scanner reads a table in batches, holding nothing of any tablet between them
+// unless a row is too large for one. It is for one goroutine at a time, but
+// Close may come from any.
+type Scanner interface {
+	// Next returns the next entries, valid until the next call, or none at the
+	// end. After an error, or the end of ctx during a call, it only fails.
+	Next(ctx context.Context) ([]cell.Entry, error)
+	Close()
+}
+
+// Condition is a test of one cell of a conditional mutation's row.
+type Condition struct {
+	Family, Qualifier, Visibility []byte
+	Timestamp                     int64
+	HasTimestamp                  bool
+	// Value is what the cell must hold. Without HasValue it must be absent.
+	Value     []byte
+	HasValue  bool
+	Iterators []iterator.Setting
+}
+
+// Conditional is a mutation with its conditions.
+type Conditional struct {
+	Mutation   cell.Mutation
+	Conditions []Condition
+	// Violates says that a constraint refuses the mutation, so that only the
+	// conditions are evaluated.
+	Violates bool
+}
+
+// Outcome is what became of a [Conditional]. The values are the Thrift enum's.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Accepted Outcome = iota
+	Rejected
+	Violated
+	Unknown
+	InvisibleVisibility
+)
+
+// The states that a tablet is shown in.
+const (
+	StateLoading  = "loading"
+	StateOpen     = "open"
+	StateClosing  = "closing"
+	StateUnloaded = "unloaded"
+	StateOffline  = "offline"
+	StateError    = "error"
+)
+
+// TabletStatus describes a tablet.
+type TabletStatus struct {
+	Record                     *catalog.Tablet
+	State                      string
+	MemoryBytes, ReservedBytes int64
+	// Failure is why mincs fail or, in StateError, why the tablet did not load.
+	// Its Err may hold an *iterator.Error, whose Key is for authorised eyes only.
+	Failure, MajcFailure *minc.Failure
+}
+
+// Status describes the server.
+type Status struct {
+	Started                                 time.Time
+	BudgetBytes, MemoryBytes, ReservedBytes int64
+	LogBytes                                int64
+	// Tables are sorted by name.
+	Tables []TableStatus
+}
+
+// TableStatus describes a table on this server.
+type TableStatus struct {
+	Record                               *catalog.Table
+	Name                                 string
+	Tablets, FailingTablets              int
+	FailedMincs                          uint64
+	MemoryBytes, SpilledBytes, FileBytes int64
+	// Invalid is what a dry run of the table's settings finds, or nil.
+	Invalid *minc.Error
+}
+
+// Compaction describes a running minc or majc.
+type Compaction struct {
+	Table   catalog.TableID
+	Rows    cell.Extent
+	Started time.Time
+	// Full is set for a majc of all the tablet's files, and User for one that a
+	// user asked for.
+	Minor, Full, User           bool
+	Inputs                      []string
+	Output, Group               string
+	EntriesRead, EntriesWritten int64
+	Iterators                   []iterator.Setting
+}
