@@ -103,7 +103,8 @@ type group struct {
 type span struct{ start, end int }
 
 // Create starts a log in dir, which it makes if need be. If dir already holds
-// one, the error matches fs.ErrExist. The id must be given again to read it.
+// anything, the error matches fs.ErrExist. Other errors can leave an empty log,
+// for Remove to clear. The id must be given again to read the log.
 func Create(fs volume.FS, dir, id string, opts Options) (*Log, error) {
 	var s salt
 	_, _ = rand.Read(s[:]) // never fails
@@ -139,12 +140,12 @@ func create(d logDir, s salt, opts Options) (*Log, error) {
 	}
 	l.oldest.Store(1)
 	if l.rangeFile, err = createRangeFile(d, s); err != nil {
-		return nil, errors.Join(err, d.removeAll())
+		return nil, err
 	}
 	w := newWriter(l)
 	if err := w.roll(); err != nil {
 		w.abandon()
-		return nil, errors.Join(err, l.rangeFile.file.Close(), d.removeAll())
+		return nil, errors.Join(err, l.rangeFile.file.Close())
 	}
 	go l.run(w)
 	return l, nil
