@@ -75,6 +75,7 @@ func (l location) open(ctx context.Context, mode openMode) (*database, contents,
 func (l location) options() opt.Options {
 	return opt.Options{
 		WriteBuffer:            l.writeBufferBytes,
+		CompactionTableSize:    4 * l.writeBufferBytes,
 		ErrorIfMissing:         true,
 		DisableBlockCache:      true,
 		DisableSeeksCompaction: true,

@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"fmt"
+	"slices"
 )
 
 // A group takes no more requests once it has reached either limit.
@@ -41,17 +42,24 @@ func (s *Store) serve(first *request) {
 	var commits []*request
 	for _, r := range s.gather(first) {
 		if err == nil && r.txn != nil {
-			if r.claim() {
-				commits = append(commits, r)
-			}
+			commits = append(commits, r)
 			continue
 		}
 		r.err = err
 		close(r.answered)
 	}
 	if len(commits) > 0 {
-		s.commit(planGroup(s.contents, commits))
+		s.commit(s.start(commits))
 	}
+}
+
+// start claims the commits that have not been withdrawn. It does so under the
+// lock, so that a caller too late to withdraw finds its group pending.
+func (s *Store) start(commits []*request) *group {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pending = planGroup(s.contents, slices.DeleteFunc(commits, func(r *request) bool { return !r.claim() }))
+	return s.pending
 }
 
 func (s *Store) gather(first *request) []*request {
@@ -71,9 +79,6 @@ func (s *Store) gather(first *request) []*request {
 func (s *Store) commit(g *group) {
 	var err error
 	if len(g.changed) > 0 {
-		s.mu.Lock()
-		s.pending = g
-		s.mu.Unlock()
 		if err = s.db.write(g.changed, g.after); err != nil {
 			s.db.guard.trip(err)
 			err = fmt.Errorf("write the catalog in %s: %w", s.location.dir, err)
