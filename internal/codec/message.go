@@ -28,20 +28,20 @@ type Header struct {
 // the likeliest protocol.
 func ParseHeader(message []byte) (h Header, body []byte, err error) {
 	r := newReader(Binary, message)
-	switch first := r.byte(); first {
-	case thrift.COMPACT_PROTOCOL_ID:
+	switch first := r.byte(); {
+	case first == thrift.COMPACT_PROTOCOL_ID:
 		r.protocol = Compact
 		b := r.byte()
 		if b&thrift.COMPACT_VERSION_MASK != thrift.COMPACT_VERSION {
 			r.fail("an unknown version of the compact protocol")
 		}
 		h.Type, h.Seq, h.Name = thrift.TMessageType(b>>thrift.COMPACT_TYPE_SHIFT_AMOUNT), int32(r.varint()), r.bytes()
-	case thrift.VERSION_1 >> 24:
+	case first == thrift.VERSION_1>>24:
 		if r.byte() != 1 {
 			r.fail("an unknown version of the binary protocol")
 		}
 		h.Type, h.Name, h.Seq = thrift.TMessageType(r.i16()&0xff), r.bytes(), r.i32()
-	case 0: // old-style binary starts with the length of the name
+	case first == 0 && r.err == nil: // old-style binary starts with the length of the name
 		r.pos = 0
 		h.Name, h.Type, h.Seq = r.bytes(), thrift.TMessageType(r.byte()), r.i32()
 	default:

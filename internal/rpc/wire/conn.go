@@ -197,12 +197,13 @@ func (c *conn) markIdle() {
 	c.mu.busy = false
 }
 
-func (c *conn) closeIfIdle() {
+func (c *conn) closeIfIdle() (closed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.mu.busy {
 		_ = c.socket.Close()
 	}
+	return !c.mu.busy
 }
 
 // watchIfSlow starts waiting for a hang-up if the same call ran at the last sweep.

@@ -114,8 +114,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	for listener := range s.mu.listeners {
 		_ = listener.Close()
 	}
+	busy := false
 	for c := range s.mu.conns {
-		c.closeIfIdle()
+		busy = !c.closeIfIdle() || busy
 	}
 	s.mu.Unlock()
 
@@ -134,6 +135,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	defer s.mu.Unlock()
 	for c := range s.mu.conns {
 		_ = c.socket.Close()
+	}
+	if !busy {
+		return nil
 	}
 	return ctx.Err()
 }
