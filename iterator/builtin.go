@@ -30,8 +30,46 @@ func builtinClasses() map[string]class {
 		add(userPackage+name, f, "LongCombiner", "TypedValueCombiner", "Combiner", wrapping, describer)
 	}
 	add(userPackage+"SummingArrayCombiner", newSummingArrayCombiner, "TypedValueCombiner", "Combiner", wrapping, describer)
+	for name, f := range map[string]Factory{
+		"BigDecimalSummingCombiner": decimalCombiner(decimal.plus),
+		"BigDecimalMinCombiner":     decimalCombiner(decimal.min),
+		"BigDecimalMaxCombiner":     decimalCombiner(decimal.max),
+	} {
+		add(userPackage+"BigDecimalCombiner$"+name, f, "user.BigDecimalCombiner", "TypedValueCombiner", "Combiner", wrapping, describer)
+	}
+
+	for name, p := range map[string]func(*optionReader, Env) predicate{
+		"AgeOffFilter":       ageOff,
+		"ColumnAgeOffFilter": columnAgeOff,
+		"TimestampFilter":    timestampRange,
+		"RegExFilter":        regexMatch,
+		"GrepIterator":       grep,
+		"ColumnSliceFilter":  qualifierSlice,
+		"CfCqSliceFilter":    columnSlice,
+		"ReqVisFilter":       hasLabel,
+		"VisibilityFilter":   labelSatisfied,
+	} {
+		add(userPackage+name, filterOf(p), "Filter", wrapping, describer)
+	}
+	add(userPackage+"CfCqSliceSeekingFilter", newSeekingSlice, "user.SeekingFilter", wrapping, describer)
+
 	add(userPackage+"VersioningIterator", newVersioning, wrapping, describer)
-	classes[iteratorsPackage+"VersioningIterator"] = classes[userPackage+"VersioningIterator"]
+	add(userPackage+"LargeRowFilter", newLargeRow, describer)
+	add(userPackage+"RowDeletingIterator", newRowDeleting)
+	add(userPackage+"WholeRowIterator", newWholeRow, "user.RowEncodingIterator", describer)
+	add(userPackage+"WholeColumnFamilyIterator", newWholeFamily, describer)
+	add(userPackage+"IntersectingIterator", newIntersecting)
+	add(userPackage+"IndexedDocIterator", newIndexedDoc, "user.IntersectingIterator")
+	add(iteratorsPackage+"FirstEntryInRowIterator", newFirstInRow, describer)
+	add(iteratorsPackage+"SortedKeyIterator", newKeysOnly, wrapping, describer)
+	add(iteratorsPackage+"DevNull", newDevNull)
+	add(iteratorsPackage+"DebugIterator", newDebug, wrapping, describer)
+	add(testPackage+"functional.SlowIterator", newSlow, wrapping)
+	for _, name := range []string{
+		"VersioningIterator", "GrepIterator", "IntersectingIterator", "LargeRowFilter", "RowDeletingIterator", "WholeRowIterator",
+	} {
+		classes[iteratorsPackage+name] = classes[userPackage+name]
+	}
 	// Each stack replaces this factory with one that counts its runs.
 	add(FaultClass, new(faultRun).newIterator)
 

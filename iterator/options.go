@@ -1,9 +1,12 @@
 package iterator
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -19,6 +22,9 @@ func (o *optionReader) fail(name string, err error) {
 		o.err = fmt.Errorf("option %s: %w", name, err)
 	}
 }
+
+// names is sorted, so that every retry reports the same error.
+func (o *optionReader) names() []string { return slices.Sorted(maps.Keys(o.values)) }
 
 func (o *optionReader) has(name string) bool {
 	_, ok := o.values[name]
@@ -73,4 +79,13 @@ func (o *optionReader) byteCount(name string, absent int64) int64 {
 		o.fail(name, fmt.Errorf("%q is not a size such as 4096, 64K or 1M", text))
 	}
 	return n << shift
+}
+
+// base64 decodes text, which is part of the named option. Padding is optional.
+func (o *optionReader) base64(name, text string) []byte {
+	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(text, "="))
+	if err != nil {
+		o.fail(name, fmt.Errorf("it is not base64: %w", err))
+	}
+	return decoded
 }
