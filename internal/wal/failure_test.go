@@ -47,6 +47,22 @@ func TestFailedSyncCarriesAcknowledgedRecords(t *testing.T) {
 	}
 }
 
+func TestFailedSegmentIsNotRecycled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, disk, fs := start(t, Options{})
+		once(fs, faultfs.Sync, faultModes["before"])
+		e := add(t, l, atSync, []byte("failed"))
+		if err := e.Wait(t.Context()); !errors.Is(err, faultfs.ErrInjected) {
+			t.Fatal(err)
+		}
+		e.Release()
+		synctest.Wait()
+		if l.Stats().Oldest != 2 || segmentFiles(t, disk) != 1 {
+			t.Fatalf("%d files with %+v", segmentFiles(t, disk), l.Stats())
+		}
+	})
+}
+
 func TestOutage(t *testing.T) {
 	outages := map[string]func(faultfs.Op) bool{
 		"everything": func(faultfs.Op) bool { return true },

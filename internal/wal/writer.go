@@ -2,6 +2,7 @@ package wal
 
 import (
 	"fmt"
+	"runtime"
 	"time"
 )
 
@@ -60,6 +61,9 @@ func (w *writer) run() error {
 				w.fail(g, err)
 			}
 			w.finish(g)
+			if g.committed < smallSyncBytes {
+				runtime.Gosched() // lets the callers just woken join the next group
+			}
 		}
 		if closing {
 			w.repairDelay = 0 // there is no later chance
