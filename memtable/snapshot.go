@@ -158,11 +158,10 @@ func (c *cursor) fill() {
 	}
 	c.next, c.filled = 0, n
 
-	const cacheLine = 64
 	var touched byte
 	for _, at := range c.window[:n] {
 		record := c.chunks.from(at)
-		touched += record[0] + record[min(cacheLine, len(record)-1)] + record[min(2*cacheLine, len(record)-1)]
+		touched += record[0] + record[at.reach()/2] + record[at.reach()]
 	}
 	c.touched = touched
 }

@@ -82,8 +82,9 @@ func (t *Table) store(b *Batch, pages [][]entry) (shared []byte) {
 }
 
 func (t *Table) addToTail(b *Batch) {
-	var added, merged [tailEntries]entry
-	tail := added[:b.cells]
+	scratch := pagePool.Get().(*[pageEntries]entry)
+	defer pagePool.Put(scratch)
+	tail, merged := scratch[:b.cells], scratch[tailEntries:]
 	shared := t.store(b, [][]entry{tail})
 	if len(t.mu.tail) > 0 {
 		skip := sharedLen(shared, t.mu.tailShared)
