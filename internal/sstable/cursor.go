@@ -214,12 +214,11 @@ func mayRepeatBelow(limit, upper []byte) bool {
 // enter moves to the beginning of a block.
 func (c *sectionCursor) enter(number int) error {
 	if c.block == nil || number != c.number {
-		c.dropBlock()
-		block, err := c.load(number)
-		if err != nil {
+		if err := c.load(number); err != nil {
+			c.dropBlock()
 			return err
 		}
-		c.block, c.number = block, number
+		c.number = number
 	}
 	c.sinceSeek++
 	c.nearUpper = c.upper != nil && bytes.Compare(c.index.limit(number), c.upper) >= 0
@@ -229,31 +228,34 @@ func (c *sectionCursor) enter(number int) error {
 	return nil
 }
 
-func (c *sectionCursor) load(number int) (*item, error) {
+func (c *sectionCursor) load(number int) (err error) {
 	if err := c.reader.ctx.Err(); err != nil {
-		return nil, err
+		return err
 	}
 	start, end := c.index.offsets[number], c.index.offsets[number+1]
 	if c.window == nil || start < c.windowStart || end > c.windowStart+int64(len(*c.window)) {
 		if !c.noCache {
 			if block := c.reader.cached(start); block != nil {
-				return block, nil
+				c.dropBlock()
+				c.block = block
+				return nil
 			}
 		}
 		if err := c.readWindow(number); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	block := newBlock()
-	data, err := unpackBlock(block.data, (*c.window)[start-c.windowStart:end-c.windowStart], start)
-	if err != nil {
-		return nil, err
+	if c.block == nil || c.block.refs.Load() > 1 { // otherwise nobody else has it
+		c.dropBlock()
+		c.block = newBlock()
 	}
-	block.data = data
+	if c.block.data, err = unpackBlock(c.block.data, (*c.window)[start-c.windowStart:end-c.windowStart], start); err != nil {
+		return err
+	}
 	if file := c.reader.file; !c.noCache && c.sinceSeek < seekBlocks {
-		file.cache.put(file, start, block, int64(cap(data)), probation)
+		file.cache.put(file, start, c.block, int64(cap(c.block.data)), probation)
 	}
-	return block, nil
+	return nil
 }
 
 // readWindow reads a block and, in a scan, about as much after it as has been

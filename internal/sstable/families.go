@@ -43,9 +43,7 @@ func (t *familyTracker) add(family []byte) {
 	if _, known := t.present[string(family)]; known {
 		return
 	}
-	if _, intruder := t.absent[string(family)]; intruder {
-		delete(t.absent, string(family))
-	}
+	delete(t.absent, string(family))
 	if t.present == nil {
 		return
 	}
