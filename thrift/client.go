@@ -118,7 +118,7 @@ func (s service) Call(ctx context.Context, method string, args, result apache.TS
 		if result == nil {
 			kind = apache.ONEWAY
 		}
-		request, err := codec.Append(l.start(s.prefix+method, kind), l.protocol, args)
+		request, err := appendArgs(l.start(s.prefix+method, kind), l.protocol, args)
 		if err != nil {
 			return fmt.Errorf("%s: %w", method, err)
 		}
@@ -132,4 +132,11 @@ func (s service) Call(ctx context.Context, method string, args, result apache.TS
 		}
 		return l.exchangeInto(ctx, method, request, result)
 	})
+}
+
+func appendArgs(dst []byte, p codec.Protocol, args apache.TStruct) ([]byte, error) {
+	if batch, ok := args.(*proxy.AccumuloProxyCreateBatchScannerArgs); ok {
+		return codec.AppendCreateBatchScanner(dst, p, batch)
+	}
+	return codec.Append(dst, p, args)
 }

@@ -78,11 +78,12 @@ func (c *Client) readScanner(ctx context.Context, id string, yield func(*cell.En
 	}()
 	fetchCtx, abandon := context.WithCancel(ctx)
 	defer abandon()
-	fetched, fetching := make(chan error, 1), false
+	var fetcher sync.WaitGroup
+	fetching := false
 	defer func() {
 		if fetching {
 			defer time.AfterFunc(abandonDelay, abandon).Stop()
-			<-fetched
+			fetcher.Wait()
 		}
 	}()
 
@@ -92,7 +93,7 @@ func (c *Client) readScanner(ctx context.Context, id string, yield func(*cell.En
 	for ; err == nil; current, next = next, current {
 		if current.More {
 			fetching = true
-			go func(into *page) { fetched <- p.fetch(fetchCtx, into) }(next)
+			fetcher.Go(func() { err = p.fetch(fetchCtx, next) })
 		}
 		for i := range current.Entries {
 			if !yield(&current.Entries[i], nil) {
@@ -102,7 +103,8 @@ func (c *Client) readScanner(ctx context.Context, id string, yield func(*cell.En
 		if !fetching {
 			return nil
 		}
-		err, fetching = <-fetched, false
+		fetcher.Wait()
+		fetching = false
 	}
 	return err
 }

@@ -438,6 +438,7 @@ func TestRangeKeepsItsPuts(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	r := rand.New(rand.NewPCG(1, 1))
 	for _, p := range []Protocol{Compact, Binary} {
+		f.Add(p == Binary, encode(p, record{{3, record{{2, list{record{{1, record{{1, "r"}}}, {2, true}}}}, {5, int32(1)}}}}))
 		f.Add(p == Binary, encode(p, record{{1, "w"}, {2, pairs{{"r", list{muddle(r, field{1, "f"}, field{2, "q"}, field{4, int64(5)}, field{6, true})}}}}}))
 		f.Add(p == Binary, encode(p, record{{0, record{{1, list{muddle(r, field{1, record{{1, "r"}, {5, int64(1)}}}, field{2, "v"})}}, {2, true}}}}))
 	}
@@ -451,6 +452,10 @@ func FuzzDecode(f *testing.F) {
 		if direct, generated := u.DecodeUpdate(p, data), Read(p, data, &args); direct == nil && generated == nil {
 			wantEqual(t, string(u.Writer), args.Writer)
 			wantCells(t, &u, args.Cells)
+		}
+		var batch proxy.AccumuloProxyCreateBatchScannerArgs
+		if _, _, err := DecodeCreateBatchScanner(p, data); err == nil && Read(p, data, &batch) == nil {
+			wantBatchScanner(t, p, data, &batch)
 		}
 		var page Page
 		var result proxy.AccumuloProxyNextKResult

@@ -4,8 +4,8 @@
 // generated code for the rest.
 //
 // Invariants:
-//   - Directly decoded byte slices point into the frame, and are valid only as
-//     long as it is. What generated code decodes is a copy.
+//   - Directly decoded cells point into the frame, and are valid only as long
+//     as it is. What generated code decodes is a copy.
 //   - Sizes are checked against the bytes left before anything is allocated. A
 //     message nests at most 64 deep, and its containers hold at most 65,536
 //     elements plus one for every 4 bytes.

@@ -20,13 +20,18 @@ func (p Protocol) String() string {
 
 // appendField appends the header of field id, which follows the one numbered last.
 func (p Protocol) appendField(dst []byte, last, id byte, k kind) []byte {
-	switch {
-	case p == Binary:
-		return append(dst, binaryTypes[k], 0, id)
-	case id == last: // only a result's field 0
+	if p == Compact && id > last {
+		return append(dst, (id-last)<<4|byte(k))
+	}
+	return p.appendAnyField(dst, id, k)
+}
+
+// appendAnyField appends a header that does not depend on the field before.
+func (p Protocol) appendAnyField(dst []byte, id byte, k kind) []byte {
+	if p == Compact {
 		return append(dst, byte(k), id<<1)
 	}
-	return append(dst, (id-last)<<4|byte(k))
+	return append(dst, binaryTypes[k], 0, id)
 }
 
 func (p Protocol) appendSize(dst []byte, n int) []byte {

@@ -36,13 +36,16 @@ func AppendNextEntry(dst []byte, p Protocol, e *cell.Entry, hasNext bool) []byte
 }
 
 func (p Protocol) appendEntry(dst []byte, e *cell.Entry) []byte {
-	dst = p.appendField(dst, 0, 1, kindStruct)
-	dst = p.appendBytesField(dst, 0, 1, e.Key.Row)
-	dst = p.appendBytesField(dst, 1, 2, e.Key.Family)
-	dst = p.appendBytesField(dst, 2, 3, e.Key.Qualifier)
-	dst = p.appendBytesField(dst, 3, 4, e.Key.Visibility)
-	dst = appendStop(p.appendI64Field(dst, 4, 5, e.Key.Timestamp))
+	dst = p.appendKey(p.appendField(dst, 0, 1, kindStruct), &e.Key)
 	return appendStop(p.appendBytesField(dst, 1, 2, e.Value))
+}
+
+func (p Protocol) appendKey(dst []byte, k *cell.Key) []byte {
+	dst = p.appendBytesField(dst, 0, 1, k.Row)
+	dst = p.appendBytesField(dst, 1, 2, k.Family)
+	dst = p.appendBytesField(dst, 2, 3, k.Qualifier)
+	dst = p.appendBytesField(dst, 3, 4, k.Visibility)
+	return appendStop(p.appendI64Field(dst, 4, 5, k.Timestamp))
 }
 
 const (

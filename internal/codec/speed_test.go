@@ -70,12 +70,21 @@ func BenchmarkBatchScannerRanges(b *testing.B) {
 	args := &proxy.AccumuloProxyCreateBatchScannerArgs{Options: options}
 	data := libraryWrite(b, Compact, args)
 	b.Run("Encode", func(b *testing.B) {
+		buffer := make([]byte, 0, 2*len(data))
+		b.ReportAllocs()
 		for b.Loop() {
-			_, err := Append(data[:0], Compact, args)
+			_, err := AppendCreateBatchScanner(buffer, Compact, args)
 			must(b, err)
 		}
 	})
 	b.Run("Decode", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			_, _, err := DecodeCreateBatchScanner(Compact, data)
+			must(b, err)
+		}
+	})
+	b.Run("DecodeGenerated", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
 			must(b, Read(Compact, data, new(proxy.AccumuloProxyCreateBatchScannerArgs)))
