@@ -60,7 +60,7 @@ func builtinClasses() map[string]class {
 	add(userPackage+"WholeColumnFamilyIterator", newWholeFamily, describer)
 	add(userPackage+"IntersectingIterator", newIntersecting)
 	add(userPackage+"IndexedDocIterator", newIndexedDoc, "user.IntersectingIterator")
-	add(iteratorsPackage+"FirstEntryInRowIterator", newFirstInRow, describer)
+	add(iteratorsPackage+"FirstEntryInRowIterator", newFirstInRow, "SkippingIterator", wrapping, describer)
 	add(iteratorsPackage+"SortedKeyIterator", newKeysOnly, wrapping, describer)
 	add(iteratorsPackage+"DevNull", newDevNull)
 	add(iteratorsPackage+"DebugIterator", newDebug, wrapping, describer)

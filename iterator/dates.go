@@ -10,8 +10,8 @@ import (
 
 var datePattern = regexp.MustCompile(`^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d) *(?:([A-Za-z]+)|(?i:GMT)([+-])(\d\d?):(\d\d)|([+-])(\d\d)(\d\d))$`)
 
-// zoneMinutes gives the offsets of the zone names that Java reads in one way
-// whatever the machine's own zone is.
+// zoneMinutes gives the offsets of common zone names, as Java reads them on a
+// machine whose own zone is UTC.
 var zoneMinutes = map[string]int{
 	"GMT": 0, "UTC": 0, "WET": 0, "WEST": 60, "CET": 60, "CEST": 120, "EET": 120, "EEST": 180, "JST": 540,
 	"EST": -300, "EDT": -240, "CST": -360, "CDT": -300, "MST": -420, "MDT": -360, "PST": -480, "PDT": -420,

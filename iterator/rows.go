@@ -154,8 +154,10 @@ func newLargeRow(source Iterator, options map[string]string, env Env) (Iterator,
 
 func (l *largeRow) Seek(r cell.Range, families cell.Families) error {
 	l.wanted, l.wantedFamilies, l.entries, l.served = r, families, l.entries[:0], 0
-	if l.compacting { // so that every locality group comes to the same verdict
-		families = cell.Families{}
+	if l.compacting {
+		families = cell.Families{} // so that every locality group comes to the same verdict
+		// A row's bare key is not its first: a delete marker can come before it.
+		r.StopInclusive = r.StopInclusive || r.Stop != nil && !r.Stop.Deleted
 	}
 	return l.seek(toRowEnd(fromRowStart(r)), withEmptyFamily(families))
 }

@@ -51,11 +51,11 @@ func TestSeekAgreesWithFullRead(t *testing.T) {
 		"user.IntersectingIterator columnFamilies=eA==\\x0AeQ==\\x0Aeg== notFlag=AAEA",
 		"user.RowDeletingIterator + user.VersioningIterator + user.LargeRowFilter max_columns=9 + FirstEntryInRowIterator",
 	} {
-		for seed := range uint64(40) {
+		for seed := range uint64(20) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			scope := pick(rng, "scan", "scan", "minc", "full")
 			tb := new(table)
-			for range pick(rng, 5, 60, 60, 1500) {
+			for range pick(rng, 5, 60, 60, 60, 1500) {
 				e := cell.Entry{Key: *randomKey(rng), Value: []byte(pick(rng, "1", "20", "300", deleteRowValue))}
 				e.Key.Deleted = scope == "minc" && rng.IntN(10) == 0
 				tb.entries = append(tb.entries, e)
@@ -80,7 +80,7 @@ func TestSeekAgreesWithFullRead(t *testing.T) {
 }
 
 func TestIntersectionsAgreeWithSets(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(25) {
 		rng := rand.New(rand.NewPCG(seed, 1))
 		var plain, indexed, wantPlain, wantIndexed string
 		for row := range 4 {

@@ -13,7 +13,7 @@ type versioning struct {
 
 	wanted cell.Range
 	early  bool // entries may still be before the wanted range
-	cell   cell.Key
+	cell   cellCopy
 	count  int64 // entries of cell so far
 }
 
@@ -38,8 +38,8 @@ func (v *versioning) Next() (*cell.Entry, error) {
 		if e == nil || err != nil {
 			return nil, err
 		}
-		if !v.cell.SameCell(&e.Key) {
-			v.cell.Set(&e.Key)
+		if !v.cell.is(&e.Key) {
+			v.cell.set(&e.Key)
 			v.count = 0
 		}
 		if v.count++; v.count <= v.maxVersions {
@@ -47,10 +47,40 @@ func (v *versioning) Next() (*cell.Entry, error) {
 				return e, nil
 			}
 		} else if v.count == v.seekAt {
-			if err := v.skipTo(nextCell(&v.cell)); err != nil {
+			if err := v.skipTo(nextCell(&e.Key)); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return nil, nil
+}
+
+// cellCopy is a cell's four fields end to end, which is quicker to fill than a Key.
+type cellCopy struct {
+	bytes                                   []byte
+	rowEnd, familyEnd, qualifierEnd, allEnd int
+}
+
+func (c *cellCopy) is(k *cell.Key) bool {
+	return string(c.bytes[:c.rowEnd]) == string(k.Row) &&
+		string(c.bytes[c.familyEnd:c.qualifierEnd]) == string(k.Qualifier) &&
+		string(c.bytes[c.rowEnd:c.familyEnd]) == string(k.Family) &&
+		string(c.bytes[c.qualifierEnd:c.allEnd]) == string(k.Visibility)
+}
+
+func (c *cellCopy) set(k *cell.Key) {
+	rowEnd := len(k.Row)
+	familyEnd := rowEnd + len(k.Family)
+	qualifierEnd := familyEnd + len(k.Qualifier)
+	allEnd := qualifierEnd + len(k.Visibility)
+	if allEnd > len(c.bytes) {
+		c.bytes = make([]byte, 2*allEnd)
+	}
+	c.rowEnd, c.familyEnd, c.qualifierEnd, c.allEnd = rowEnd, familyEnd, qualifierEnd, allEnd
+	copy(c.bytes, k.Row)
+	copy(c.bytes[rowEnd:], k.Family)
+	copy(c.bytes[familyEnd:], k.Qualifier)
+	if allEnd > qualifierEnd {
+		copy(c.bytes[qualifierEnd:], k.Visibility)
+	}
 }

@@ -58,7 +58,11 @@ func (p *parser) assertion(letter rune) string {
 	case 'Z':
 		return p.lineEnd(false)
 	case 'R':
-		return `(?:\r\n|[\n-\r\u0085\u2028\u2029])`
+		const lineBreak = `\r\n|[\n-\r\u0085\u2028\u2029]`
+		if strings.ContainsRune("*+?{", p.peek()) { // repeated, it never splits a CR from its LF
+			return `(?>` + lineBreak + `)`
+		}
+		return `(?:` + lineBreak + `)`
 	}
 	if letter == 'b' && p.peekRaw(0) == '{' && p.peekRaw(1) == 'g' {
 		p.fail(`\b{g} is not supported`)
