@@ -1,0 +1,140 @@
+// Package manager carries out what clients ask of an instance: it resolves
+// names, checks permissions and arguments, edits the catalog, and reaches
+// tablets through a [Host].
+//
+// Invariants:
+//   - K1: a create, delete, clone, rename or set of property changes is one
+//     catalog change, and its permission is checked inside that change.
+//   - Every use of a [Scan] or a writer is checked against the current catalog.
+//   - No malformed or refused mutation reaches the host.
+//   - C2: no lock is held while a call waits for a repair or runs users' code.
+//   - M3: a key that an iterator choked on goes only to a caller who may read it.
+//
+// The package holds no locks of its own.
+package manager
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"tabletd/cell"
+	"tabletd/internal/catalog"
+	"tabletd/internal/config"
+	"tabletd/internal/security"
+	"tabletd/internal/tserver"
+	"tabletd/iterator"
+	"tabletd/minc"
+)
+
+// Host serves tablets. A wait of 0 makes one attempt and takes the refusal; a
+// longer one waits that long for a repair.
+type Host interface {
+	Limits() config.Server
+	// SystemProperties merges the defaults, the site and m's system properties
+	// into a new map. SiteProperties is the first two, read-only.
+	SystemProperties(m *catalog.Meta) map[string]string
+	SiteProperties() map[string]string
+	Settings(table catalog.TableID) (*tserver.Settings, error)
+	// Check dry-runs a table's merged properties.
+	Check(ctx context.Context, properties map[string]string) *minc.Error
+	// Sync returns once hosting has caught up with the catalog. Its error is a
+	// tablet's failure to load.
+	Sync(ctx context.Context, table catalog.TableID) error
+
+	Write(ctx context.Context, table catalog.TableID, mutations []cell.Mutation, d cell.Durability) error
+	WriteIf(ctx context.Context, table catalog.TableID, mutations []tserver.Conditional, authorizations [][]byte, d cell.Durability) ([]tserver.Outcome, error)
+	Scan(spec tserver.ScanSpec) tserver.Scanner
+	MaxRow(ctx context.Context, table catalog.TableID, rows cell.Range, authorizations [][]byte) (row []byte, found bool, err error)
+
+	// StartFlush and Flush come after the table's flush id was raised.
+	StartFlush(table catalog.TableID, rows cell.Extent)
+	Flush(ctx context.Context, table catalog.TableID, rows cell.Extent, wait time.Duration) error
+	Split(ctx context.Context, table catalog.TableID, rows [][]byte, wait time.Duration) error
+	Merge(ctx context.Context, table catalog.TableID, rows cell.Extent, wait time.Duration) error
+	DeleteRows(ctx context.Context, table catalog.TableID, rows cell.Extent, wait time.Duration) error
+	Unload(ctx context.Context, table catalog.TableID, rows cell.Extent, wait time.Duration) error
+	Load(ctx context.Context, table catalog.TableID, rows cell.Extent) error
+	// Offline closes all tablets and marks the table offline, unless wanted is
+	// set and false by then.
+	Offline(ctx context.Context, table catalog.TableID, wait time.Duration, wanted func(*catalog.Table) bool) error
+	AwaitCompaction(ctx context.Context, table catalog.TableID, id uint64, wait time.Duration) error
+
+	Tablets(table catalog.TableID) []tserver.TabletStatus
+	Status(ctx context.Context) tserver.Status
+	Compactions() []tserver.Compaction
+}
+
+// Options configures a [Manager].
+type Options struct {
+	Catalog  *catalog.Catalog
+	Host     Host
+	Registry *iterator.Registry
+	// Address is this server's Thrift address.
+	Address string
+	Version string
+	// SharedSecret is empty if there is none.
+	SharedSecret string
+	Logger       *slog.Logger
+}
+
+// Manager is safe for concurrent use.
+type Manager struct {
+	catalog          *catalog.Catalog
+	host             Host
+	registry         *iterator.Registry
+	authenticator    *security.Authenticator
+	address, version string
+	log              *slog.Logger
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// New returns a manager, which goes on with any offlineTable that was put off.
+func New(o Options) *Manager {
+	life, stop := context.WithCancel(context.Background())
+	m := &Manager{
+		catalog:       o.Catalog,
+		host:          o.Host,
+		registry:      o.Registry,
+		authenticator: security.NewAuthenticator(o.SharedSecret, o.Host.Limits().SharedSecretUser),
+		address:       o.Address,
+		version:       o.Version,
+		log:           o.Logger,
+		stop:          stop,
+	}
+	m.background.Go(func() { m.watchGoingOffline(life) })
+	return m
+}
+
+// Close ends the manager's background work.
+func (m *Manager) Close() {
+	m.stop()
+	m.background.Wait()
+}
+
+// Address returns this server's Thrift address.
+func (m *Manager) Address() string { return m.address }
+
+// OperationWait returns how long a call with no deadline of its own waits for a repair.
+func (m *Manager) OperationWait() time.Duration { return m.host.Limits().OperationWait }
+
+// sync lets hosting catch up with a change that has succeeded whether or not
+// the tables' tablets load.
+func (m *Manager) sync(ctx context.Context, tables ...*catalog.Table) {
+	for _, t := range tables {
+		_ = m.host.Sync(ctx, t.ID) // a failure to load shows in the tablet's state
+	}
+}
+
+// pause reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

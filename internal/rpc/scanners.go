@@ -1,0 +1,215 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"tabletd/cell"
+	"tabletd/internal/codec"
+	"tabletd/internal/manager"
+	"tabletd/internal/rpc/wire"
+	"tabletd/internal/security"
+	"tabletd/internal/tserver"
+	"tabletd/thrift/proxy"
+)
+
+// scanner is an open scan. Only its pager changes.
+type scanner struct {
+	pager
+	scan   *manager.Scan
+	kind   proxy.ScanType
+	client string
+	opened time.Time
+}
+
+func (s *scanner) free(context.Context) { s.scan.Close() }
+
+func (h *proxyHandler) CreateScanner(ctx context.Context, credential []byte, table string, options *proxy.ScanOptions) (string, error) {
+	return ask(ctx, h, credential, func(who security.Principal) (string, error) {
+		if options == nil {
+			options = new(proxy.ScanOptions)
+		}
+		spec, err := scanSpec([]cell.Range{codec.RangeFromProxy(options.Range)}, options.Columns, options.Iterators, options.Authorizations)
+		if err != nil {
+			return "", err
+		}
+		return h.openScanner(ctx, who, table, spec, proxy.ScanType_SINGLE)
+	})
+}
+
+func (h *proxyHandler) CreateBatchScanner(ctx context.Context, credential []byte, table string, options *proxy.BatchScanOptions) (string, error) {
+	return ask(ctx, h, credential, func(who security.Principal) (string, error) {
+		switch {
+		case options == nil:
+			return "", absent("options")
+		case options.Ranges != nil && len(options.Ranges) == 0:
+			return "", manager.Invalidf("ranges must not be empty: leave it out to scan the whole table")
+		case len(options.Ranges) > h.maxRanges:
+			return "", manager.Invalidf("%d ranges are over the limit of %d set by general.server.scan.ranges.max", len(options.Ranges), h.maxRanges)
+		}
+		ranges := make([]cell.Range, max(len(options.Ranges), 1))
+		for i, r := range options.Ranges {
+			ranges[i] = codec.RangeFromProxy(r)
+			ranges[i].StartInclusive, ranges[i].StopInclusive = true, false // as Accumulo does
+		}
+		spec, err := scanSpec(ranges, options.Columns, options.Iterators, options.Authorizations)
+		if err != nil {
+			return "", err
+		}
+		return h.openScanner(ctx, who, table, spec, proxy.ScanType_BATCH)
+	})
+}
+
+func scanSpec(ranges []cell.Range, columns []*proxy.ScanColumn, iterators []*proxy.IteratorSetting, authorizations [][]byte) (spec tserver.ScanSpec, err error) {
+	for _, r := range ranges {
+		if err := checkRange(r); err != nil {
+			return spec, err
+		}
+		alignToCells(r)
+	}
+	spec.Ranges, spec.Authorizations = ranges, authorizations
+	for _, c := range columns {
+		if c.ColFamily == nil {
+			return spec, absent("a column's colFamily")
+		}
+		spec.Columns = append(spec.Columns, tserver.Column{Family: c.ColFamily, Qualifier: c.ColQualifier, HasQualifier: c.ColQualifier != nil})
+	}
+	spec.Iterators, err = settingsFromProxy(iterators)
+	return spec, err
+}
+
+func (h *proxyHandler) openScanner(ctx context.Context, who security.Principal, table string, spec tserver.ScanSpec, kind proxy.ScanType) (string, error) {
+	scan, err := h.manager.OpenScan(who, table, spec)
+	if err != nil {
+		return "", err
+	}
+	return h.scanners.open(ctx, &scanner{pager: pager{source: scan}, scan: scan, kind: kind, client: wire.ClientAddress(ctx), opened: time.Now()})
+}
+
+// read runs a call that hands out entries. A failure closes the scanner, unless
+// asking for less would cure it.
+func (h *proxyHandler) read(ctx context.Context, call *wire.Call, page func(s *scanner, k int) error) error {
+	id, k, err := codec.DecodeNext(call.Protocol, call.Args)
+	if err != nil {
+		return err
+	}
+	return readError(h.scanners.use(ctx, string(id), func(s *session[*scanner]) error {
+		err := s.resource.scan.Check()
+		if err == nil {
+			err = page(s.resource, int(k))
+		}
+		switch {
+		case errors.Is(err, errPageTooLarge):
+			return fmt.Errorf("%s: the entries asked for pass the limit of %d bytes set by general.server.message.size.max; "+
+				"the scanner has not moved, so ask for fewer", codec.ReplyTooLarge, call.MaxReply-codec.FramePrefix)
+		case err != nil && !errors.Is(err, errNoMoreEntries):
+			h.scanners.close(ctx, s)
+		case s.resource.exhausted():
+			h.scanners.markSpent(s)
+		}
+		return err
+	}))
+}
+
+func (h *proxyHandler) nextK(ctx context.Context, call *wire.Call) error {
+	return h.read(ctx, call, func(s *scanner, k int) error {
+		entries, err := s.peek(ctx, max(k, 0), call.MaxReply)
+		if err != nil {
+			return err
+		}
+		page := codec.NewPageWriter(call.Reply, call.Protocol)
+		for i := range entries {
+			if page.Add(&entries[i]); page.Size() > call.MaxReply {
+				return errPageTooLarge
+			}
+		}
+		call.Reply = page.Finish(len(entries) == k)
+		s.skip(len(entries))
+		return nil
+	})
+}
+
+func (h *proxyHandler) nextEntry(ctx context.Context, call *wire.Call) error {
+	return h.read(ctx, call, func(s *scanner, _ int) error {
+		entries, err := s.peek(ctx, 2, math.MaxInt)
+		switch {
+		case len(entries) == 0 && err != nil:
+			return err
+		case len(entries) == 0:
+			return errNoMoreEntries
+		}
+		// If looking ahead failed, the next call raises that.
+		call.Reply = codec.AppendNextEntry(call.Reply, call.Protocol, &entries[0], len(entries) > 1 || err != nil)
+		if len(call.Reply) > call.MaxReply {
+			return errPageTooLarge
+		}
+		s.skip(1)
+		return nil
+	})
+}
+
+func (h *proxyHandler) HasNext(ctx context.Context, id string) (has bool, err error) {
+	err = h.scanners.use(ctx, id, func(s *session[*scanner]) error {
+		if err := s.resource.scan.Check(); err != nil {
+			return err
+		}
+		entries, err := s.resource.peek(ctx, 1, math.MaxInt)
+		if has = len(entries) > 0; s.resource.exhausted() {
+			h.scanners.markSpent(s)
+		}
+		return err
+	})
+	return has, proxyError(err)
+}
+
+func (h *proxyHandler) CloseScanner(ctx context.Context, id string) error {
+	return proxyError(h.scanners.closeID(ctx, id))
+}
+
+func (h *proxyHandler) GetActiveScans(ctx context.Context, credential []byte, address string) ([]*proxy.ActiveScan, error) {
+	return ask(ctx, h, credential, func(who security.Principal) ([]*proxy.ActiveScan, error) {
+		if err := h.manager.CheckServer(who, address, security.ToOperate); err != nil {
+			return nil, err
+		}
+		active := h.scanners.active()
+		slices.SortFunc(active, func(a, b activity[*scanner]) int { return a.resource.opened.Compare(b.resource.opened) })
+		return each(active, activeScan), nil
+	})
+}
+
+func activeScan(a activity[*scanner]) *proxy.ActiveScan {
+	s, spec := a.resource, a.resource.scan.Spec()
+	described := &proxy.ActiveScan{
+		Client: s.client, User: s.scan.User(), Table: s.scan.Table(), Type: s.kind,
+		Age: time.Since(s.opened).Milliseconds(), State: proxy.ScanState_RUNNING,
+		Extent: &proxy.KeyExtent{TableId: string(spec.Table)},
+		Columns: each(spec.Columns, func(c tserver.Column) *proxy.Column {
+			return &proxy.Column{ColFamily: c.Family, ColQualifier: c.Qualifier}
+		}),
+		Iterators: each(spec.Iterators, settingToProxy), Authorizations: spec.Authorizations,
+	}
+	if !a.running {
+		described.State, described.IdleTime = proxy.ScanState_IDLE, time.Since(a.lastUsed).Milliseconds()
+	}
+	return described
+}
+
+func (h *proxyHandler) GetMaxRow(ctx context.Context, credential []byte, table string, authorizations [][]byte,
+	start []byte, startInclusive bool, end []byte, endInclusive bool,
+) ([]byte, error) {
+	return ask(ctx, h, credential, func(who security.Principal) ([]byte, error) {
+		return h.manager.MaxRow(ctx, who, table, rowSpan(start, startInclusive, end, endInclusive), authorizations)
+	})
+}
+
+func (h *proxyHandler) GetRowRange(_ context.Context, row []byte) (*proxy.Range, error) {
+	return codec.RangeToProxy(cell.RowRange(row)), nil
+}
+
+func (h *proxyHandler) GetFollowing(_ context.Context, key *proxy.Key, part proxy.PartialKey) (*proxy.Key, error) {
+	return following(key, part)
+}

@@ -1,0 +1,115 @@
+// Package rpc serves the AccumuloProxy and TabletAdmin services. It converts
+// arguments, keeps scanners and writers between calls, and turns errors into
+// exceptions. What a call means is for the manager to say.
+//
+// Invariants:
+//   - Credentials are checked before arguments.
+//   - No write vanishes: a failed update is raised by every later flush and
+//     closeWriter, and one that no writer can report closes its connection.
+//   - A failed, expired or oversized read never looks like the end of a scan.
+//   - The calls on one scanner or writer run one at a time, in order of arrival.
+//
+// Lock order: a session's turn, then sessions.mu. Only the turn is held across I/O.
+package rpc
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"tabletd/internal/config"
+	"tabletd/internal/manager"
+	"tabletd/internal/rpc/wire"
+)
+
+// lastWriteTime is what writers get for their buffers at shutdown.
+const lastWriteTime = 5 * time.Second
+
+// Options configures a [Server].
+type Options struct {
+	Manager *manager.Manager
+	Limits  config.Server
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+	// TLS, if not nil, is required of every client.
+	TLS *tls.Config
+}
+
+// Server serves Thrift connections.
+type Server struct {
+	wire    *wire.Server
+	handler *proxyHandler
+
+	// stop ends the expiry of sessions, and the writes that no call waits for.
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// New returns a server that is not yet listening. Shutdown frees it.
+func New(o Options) *Server {
+	life, stop := context.WithCancel(context.Background())
+	prefix, idle := idPrefix(o.Manager.Address()), o.Limits.SessionIdle
+	h := &proxyHandler{
+		manager:      o.Manager,
+		maxRanges:    o.Limits.MaxScanRanges,
+		scanners:     newSessions[*scanner](scannerKind, prefix, o.Limits.MaxScanners, idle),
+		writers:      newWriters(life, newSessions[*writer](writerKind, prefix, o.Limits.MaxWriters, idle), o.Logger),
+		conditionals: newSessions[conditionalWriter](conditionalKind, prefix, o.Limits.MaxWriters, idle),
+	}
+	s := &Server{handler: h, stop: stop}
+	s.wire = wire.New(wire.Options{
+		Proxy: h,
+		Admin: adminHandler{o.Manager},
+		Direct: map[string]wire.DirectFunc{
+			"update":         h.update,
+			"updateAndFlush": h.updateAndFlush,
+			"nextK":          h.nextK,
+			"nextEntry":      h.nextEntry,
+		},
+		TLS:            o.TLS,
+		MaxFrameBytes:  o.Limits.MaxFrameBytes,
+		MaxConnections: o.Limits.MaxConnections,
+		Logger:         o.Logger,
+		Observe:        newMetrics(o.Metrics).observe,
+		UpdateLost:     func(id string, cause error) { _ = h.writers.update(life, id, nil, cause) }, // the connection is told too
+	})
+	s.background.Go(func() { s.expireSessions(life, idle) })
+	return s
+}
+
+// Serve accepts connections until Shutdown, when it returns nil. It closes the listener.
+func (s *Server) Serve(listener net.Listener) error { return s.wire.Serve(listener) }
+
+// Shutdown lets running calls finish until ctx ends, then cancels them. After
+// that it writes what writers still buffer, which takes at most 5 s more.
+func (s *Server) Shutdown(ctx context.Context) error {
+	err := s.wire.Shutdown(ctx)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWriteTime)
+	defer cancel()
+	err = errors.Join(err, s.handler.writers.closeAll(ctx))
+	s.handler.scanners.closeAll(ctx)
+	s.stop()
+	s.background.Wait()
+	return err
+}
+
+func (s *Server) expireSessions(life context.Context, idle time.Duration) {
+	tick := time.NewTicker(min(max(idle/4, time.Millisecond), 5*time.Second))
+	defer tick.Stop()
+	for {
+		select {
+		case <-life.Done():
+			return
+		case <-tick.C:
+			s.handler.scanners.expire(life, &s.background)
+			s.handler.writers.sessions.expire(life, &s.background)
+			s.handler.conditionals.expire(life, &s.background)
+		}
+	}
+}

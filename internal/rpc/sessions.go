@@ -1,0 +1,223 @@
+package rpc
+
+import (
+	"container/list"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// sessionKind names a kind of session, and the property that limits their number.
+type sessionKind struct{ name, property string }
+
+var (
+	scannerKind     = sessionKind{"scanner", "general.server.scanners.max"}
+	writerKind      = sessionKind{"writer", "general.server.writers.max"}
+	conditionalKind = sessionKind{"conditional writer", "general.server.writers.max"}
+)
+
+// unknownSession does not quote the id, which is as good as a credential.
+type unknownSession struct{ kind sessionKind }
+
+func (e *unknownSession) Error() string {
+	return fmt.Sprintf("unknown %s: it was closed, was unused for longer than general.server.session.idle.max, "+
+		"or was not opened in this run of this server", e.kind.name)
+}
+
+// idPrefix returns the first group of the UUIDs of a server's sessions, by which
+// any server can tell whose they are. The other 90 bits are random.
+func idPrefix(address string) string {
+	sum := sha256.Sum256([]byte(address))
+	return hex.EncodeToString(sum[:4])
+}
+
+// resource is what a session holds.
+type resource interface {
+	// free is called once, when no call is using the resource.
+	free(ctx context.Context)
+}
+
+// session is a resource that clients name by an id, on any connection.
+type session[R resource] struct {
+	id       string
+	resource R
+	// turn is a lock whose waiters are served in order. It guards resource and closed.
+	turn   chan struct{}
+	closed bool
+
+	// These are guarded by sessions.mu.
+	calls    int // running or waiting
+	lastUsed time.Time
+	spent    *list.Element
+}
+
+// sessions holds the sessions of one kind.
+type sessions[R resource] struct {
+	kind   sessionKind
+	prefix string
+	limit  int
+	idle   time.Duration
+
+	mu struct {
+		sync.Mutex
+		byID map[string]*session[R]
+		// spent lists, oldest first, those with nothing left to give or to lose.
+		// They make way at the limit, since some clients never close them.
+		spent list.List
+	}
+}
+
+func newSessions[R resource](kind sessionKind, prefix string, limit int, idle time.Duration) *sessions[R] {
+	t := &sessions[R]{kind: kind, prefix: prefix, limit: limit, idle: idle}
+	t.mu.byID = map[string]*session[R]{}
+	return t
+}
+
+// open returns the id of a new session. At the limit it frees r instead.
+func (t *sessions[R]) open(ctx context.Context, r R) (string, error) {
+	s := &session[R]{id: t.prefix + uuid.NewString()[len(t.prefix):], resource: r, turn: make(chan struct{}, 1), lastUsed: time.Now()}
+	evicted, ok := t.add(s)
+	if evicted != nil {
+		evicted.resource.free(ctx)
+	}
+	if !ok {
+		r.free(ctx)
+		return "", fmt.Errorf("%d %ss are open, which is the limit set by %s: close some", t.limit, t.kind.name, t.kind.property)
+	}
+	return s.id, nil
+}
+
+func (t *sessions[R]) add(s *session[R]) (evicted *session[R], ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for e := t.mu.spent.Front(); e != nil && len(t.mu.byID) >= t.limit; e = e.Next() {
+		if old := e.Value.(*session[R]); old.calls == 0 {
+			t.removeLocked(old)
+			evicted = old
+		}
+	}
+	if ok = len(t.mu.byID) < t.limit; ok {
+		t.mu.byID[s.id] = s
+	}
+	return evicted, ok
+}
+
+func (t *sessions[R]) removeLocked(s *session[R]) {
+	delete(t.mu.byID, s.id)
+	if s.spent != nil {
+		t.mu.spent.Remove(s.spent)
+		s.spent = nil
+	}
+}
+
+// use runs work in the session's turn.
+func (t *sessions[R]) use(ctx context.Context, id string, work func(*session[R]) error) error {
+	t.mu.Lock()
+	s := t.mu.byID[id]
+	if s != nil {
+		s.calls++
+	}
+	t.mu.Unlock()
+	if s == nil {
+		return &unknownSession{t.kind}
+	}
+	defer func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		s.calls--
+		s.lastUsed = time.Now()
+	}()
+	select {
+	case s.turn <- struct{}{}:
+	default: // a free turn is taken even after ctx has ended, and costs less this way
+		select {
+		case s.turn <- struct{}{}:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	defer func() { <-s.turn }()
+	if s.closed {
+		return &unknownSession{t.kind}
+	}
+	return work(s)
+}
+
+// close ends a session, in its turn.
+func (t *sessions[R]) close(ctx context.Context, s *session[R]) {
+	s.closed = true
+	t.mu.Lock()
+	t.removeLocked(s)
+	t.mu.Unlock()
+	s.resource.free(ctx)
+}
+
+// closeID waits for a session's turn, and ends it.
+func (t *sessions[R]) closeID(ctx context.Context, id string) error {
+	return t.use(ctx, id, func(s *session[R]) error {
+		t.close(ctx, s)
+		return nil
+	})
+}
+
+// markSpent lets an open session make way for a new one.
+func (t *sessions[R]) markSpent(s *session[R]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.spent == nil {
+		s.spent = t.mu.spent.PushBack(s)
+	}
+}
+
+// expire ends the idle sessions, each on its own goroutine of group, so that
+// one table's held writes delay no other's.
+func (t *sessions[R]) expire(ctx context.Context, group *sync.WaitGroup) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	oldest := time.Now().Add(-t.idle)
+	for _, s := range t.mu.byID {
+		if s.calls == 0 && !s.lastUsed.After(oldest) {
+			t.removeLocked(s)
+			group.Go(func() { s.resource.free(ctx) })
+		}
+	}
+}
+
+// closeAll ends every session whose turn comes before ctx ends.
+func (t *sessions[R]) closeAll(ctx context.Context) {
+	t.mu.Lock()
+	ids := slices.Collect(maps.Keys(t.mu.byID))
+	t.mu.Unlock()
+	var group sync.WaitGroup
+	for _, id := range ids {
+		group.Go(func() { _ = t.closeID(ctx, id) }) // one that is gone or stuck is not ours to free
+	}
+	group.Wait()
+}
+
+// activity is a session as seen from outside its turn.
+type activity[R resource] struct {
+	resource R
+	running  bool
+	lastUsed time.Time
+}
+
+// active returns the sessions that are not spent.
+func (t *sessions[R]) active() []activity[R] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var all []activity[R]
+	for _, s := range t.mu.byID {
+		if s.spent == nil {
+			all = append(all, activity[R]{s.resource, s.calls > 0, s.lastUsed})
+		}
+	}
+	return all
+}
