@@ -50,7 +50,7 @@ func (m *Manager) Compact(ctx context.Context, who security.Principal, name stri
 	if err != nil || !wait {
 		return err
 	}
-	return m.explain(p, m.host.AwaitCompaction(ctx, p.table.ID, request.ID, m.OperationWait()))
+	return m.explain(p, m.host.AwaitCompaction(ctx, p.table.ID, request.ID, request.Rows.Extent(), m.OperationWait()))
 }
 
 func isCustomised(c catalog.Compaction) bool {

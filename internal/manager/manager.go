@@ -59,7 +59,7 @@ type Host interface {
 	// Offline closes all tablets and marks the table offline, unless wanted is
 	// set and false by then.
 	Offline(ctx context.Context, table catalog.TableID, wait time.Duration, wanted func(*catalog.Table) bool) error
-	AwaitCompaction(ctx context.Context, table catalog.TableID, id uint64, wait time.Duration) error
+	AwaitCompaction(ctx context.Context, table catalog.TableID, id uint64, rows cell.Extent, wait time.Duration) error
 
 	Tablets(table catalog.TableID) []tserver.TabletStatus
 	Status(ctx context.Context) tserver.Status

@@ -24,7 +24,7 @@ type proxyHandler struct {
 }
 
 // servedDirectly completes the generated interface with the calls that carry
-// cells, which are routed to functions that work on the frame's bytes.
+// many cells or ranges, which are routed to functions that work on the frame's bytes.
 type servedDirectly struct{}
 
 var errServedDirectly = errors.New("the call was routed to generated code")
@@ -35,6 +35,10 @@ func (servedDirectly) Update(context.Context, string, map[string][]*proxy.Column
 
 func (servedDirectly) UpdateAndFlush(context.Context, []byte, string, map[string][]*proxy.ColumnUpdate) error {
 	return errServedDirectly
+}
+
+func (servedDirectly) CreateBatchScanner(context.Context, []byte, string, *proxy.BatchScanOptions) (string, error) {
+	return "", errServedDirectly
 }
 
 func (servedDirectly) NextK(context.Context, string, int32) (*proxy.ScanResult_, error) {

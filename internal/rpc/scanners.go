@@ -41,27 +41,35 @@ func (h *proxyHandler) CreateScanner(ctx context.Context, credential []byte, tab
 	})
 }
 
-func (h *proxyHandler) CreateBatchScanner(ctx context.Context, credential []byte, table string, options *proxy.BatchScanOptions) (string, error) {
-	return ask(ctx, h, credential, func(who security.Principal) (string, error) {
+func (h *proxyHandler) createBatchScanner(ctx context.Context, call *wire.Call) error {
+	args, ranges, err := codec.DecodeCreateBatchScanner(call.Protocol, call.Args)
+	if err != nil {
+		return err
+	}
+	id, err := ask(ctx, h, args.Credential, func(who security.Principal) (string, error) {
 		switch {
-		case options == nil:
+		case args.Options == nil:
 			return "", absent("options")
-		case options.Ranges != nil && len(options.Ranges) == 0:
+		case ranges == nil:
+			ranges = []cell.Range{{}}
+		case len(ranges) == 0:
 			return "", manager.Invalidf("ranges must not be empty: leave it out to scan the whole table")
-		case len(options.Ranges) > h.maxRanges:
-			return "", manager.Invalidf("%d ranges are over the limit of %d set by general.server.scan.ranges.max", len(options.Ranges), h.maxRanges)
+		case len(ranges) > h.maxRanges:
+			return "", manager.Invalidf("%d ranges are over the limit of %d set by general.server.scan.ranges.max", len(ranges), h.maxRanges)
 		}
-		ranges := make([]cell.Range, max(len(options.Ranges), 1))
-		for i, r := range options.Ranges {
-			ranges[i] = codec.RangeFromProxy(r)
+		for i := range ranges {
 			ranges[i].StartInclusive, ranges[i].StopInclusive = true, false // as Accumulo does
 		}
-		spec, err := scanSpec(ranges, options.Columns, options.Iterators, options.Authorizations)
+		spec, err := scanSpec(ranges, args.Options.Columns, args.Options.Iterators, args.Options.Authorizations)
 		if err != nil {
 			return "", err
 		}
-		return h.openScanner(ctx, who, table, spec, proxy.ScanType_BATCH)
+		return h.openScanner(ctx, who, args.TableName, spec, proxy.ScanType_BATCH)
 	})
+	if err == nil {
+		call.Reply, err = codec.Append(call.Reply, call.Protocol, &proxy.AccumuloProxyCreateBatchScannerResult{Success: &id})
+	}
+	return err
 }
 
 func scanSpec(ranges []cell.Range, columns []*proxy.ScanColumn, iterators []*proxy.IteratorSetting, authorizations [][]byte) (spec tserver.ScanSpec, err error) {
