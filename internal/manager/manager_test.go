@@ -147,6 +147,7 @@ func TestIteratorsAndConstraintsAreProperties(t *testing.T) {
 
 func TestRefusedOfflineIsCarriedOutLaterUnlessWithdrawn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // a goroutine of goleveldb outlives its Close
 		h := newHarness(t, "waited", "later", "withdrawn")
 		h.fake.refusal.Store(&minc.Failure{Reason: minc.ReasonIO, Err: errors.New("disk")})
 		h.fails(h.OfflineTable(h.ctx, h.root, "waited", true), Refused, "disk")

@@ -93,10 +93,10 @@ func (ws *writers) update(ctx context.Context, id string, mutations []cell.Mutat
 func (ws *writers) flush(ctx context.Context, id string, closing bool) (table string, err error) {
 	err = ws.sessions.use(ctx, id, func(s *session[*writer]) error {
 		w := s.resource
-		if table = w.to.Table(); w.err == nil {
-			w.err = errUpdateCrashed
-			w.err = w.write(ctx, nil)
-		}
+		table = w.to.Table()
+		earlier := w.err
+		w.err = cmp.Or(earlier, errUpdateCrashed)
+		w.err = cmp.Or(earlier, w.write(ctx, nil))
 		switch {
 		case closing && w.err == nil:
 			ws.sessions.close(ctx, s)
