@@ -159,6 +159,7 @@ func TestWriterHonoursLatency(t *testing.T) {
 		w.to.writeErr = errBadRow
 		w.send(1, "c")
 		time.Sleep(2 * time.Second)
+		synctest.Wait()
 		w.to.writeErr = nil
 		w.wantFlush(false, errBadRow)
 	})
