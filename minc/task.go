@@ -49,13 +49,16 @@ func (t *Task) Request() {
 
 // Relieve asks for the tablet's memory and log to be freed by any means: by a
 // minc if one can work, and otherwise by a spill. It reports false if neither
-// can for now.
+// can for now. The caller asks again for as long as the need lasts.
 func (t *Task) Relieve() (possible bool) {
 	t.change(func() {
-		t.wantMinc = true
 		blocked := t.failure != nil || t.group.blockedLocked()
-		spilling := t.running != nil && t.running.spill()
-		t.wantSpill = t.wantSpill || blocked && !spilling
+		// An attempt under way may not have frozen anything yet. Asking for another
+		// would make a second, small file.
+		t.wantMinc = t.wantMinc || t.running == nil
+		if t.running == nil && blocked || t.failure != nil && t.running != nil && !t.running.spill() {
+			t.wantSpill = true
+		}
 		possible = !blocked || t.group.spillErrors[t] == nil
 	})
 	return possible
@@ -217,7 +220,7 @@ func (t *Task) endLocked(a *attempt, cause *Error, cancelled bool) {
 	case a.spill():
 		delete(t.group.spillErrors, t)
 	case cause == nil:
-		t.succeeded, t.wantSpill = a.number, false
+		t.succeeded, t.wantSpill, t.mincAfter = a.number, false, time.Time{}
 		t.setFailureLocked(nil)
 		delete(t.group.spillErrors, t)
 	default:

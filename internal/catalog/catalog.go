@@ -223,3 +223,10 @@ func (c *Catalog) newName() string { return fmt.Sprintf("%s-%d", c.run, c.serial
 func (c *Catalog) newTabletID() TabletID {
 	return TabletID(c.runNumber)<<32 | TabletID(c.serial.Add(1))
 }
+
+// CountTablets returns how many tablets a table has.
+func (c *Catalog) CountTablets(table TableID) int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.mu.tablets[table])
+}

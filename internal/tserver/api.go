@@ -13,7 +13,7 @@ import (
 )
 
 // MaxMutationBytes bounds one mutation as stored, where each cell repeats the row.
-const MaxMutationBytes = 128 << 20
+const MaxMutationBytes = 64 << 20
 
 // The kinds of error that callers tell apart. An error that failing mincs
 // caused also holds a *minc.Failure.

@@ -1,0 +1,73 @@
+package datadir
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"tabletd/internal/catalog"
+	"tabletd/volume"
+)
+
+const (
+	markerName     = "tabletd-volume.json"
+	markerFormat   = 1
+	maxMarkerBytes = 4 << 10
+)
+
+// marker says whose a volume is.
+type marker struct {
+	Format   int              `json:"format"`
+	Instance string           `json:"instance"`
+	Volume   catalog.VolumeID `json:"volume"`
+}
+
+func readMarker(fsys volume.FS, dir string) (marker, error) {
+	path := filepath.Join(dir, markerName)
+	file, err := fsys.OpenFile(path, os.O_RDONLY)
+	if err != nil {
+		return marker{}, err
+	}
+	defer func() { _ = file.Close() }() // only read
+	var m marker
+	if err := json.NewDecoder(io.NewSectionReader(file, 0, maxMarkerBytes)).Decode(&m); err != nil {
+		return marker{}, fmt.Errorf("read %s: %w", path, err)
+	}
+	if m.Format != markerFormat {
+		return marker{}, fmt.Errorf("%s has format version %d, and this tabletd reads version %d", path, m.Format, markerFormat)
+	}
+	return m, nil
+}
+
+func writeMarker(fsys volume.FS, dir string, m marker) error {
+	text, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	if err := fsys.MkdirAll(dir); err != nil {
+		return err
+	}
+	return WriteFile(fsys, filepath.Join(dir, markerName), append(text, '\n'))
+}
+
+// WriteFile replaces a small file atomically and durably. Only its owner can read it.
+func WriteFile(fsys volume.FS, path string, contents []byte) error {
+	temporary := path + ".new"
+	file, err := fsys.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	if _, err = file.WriteAt(contents, 0); err == nil {
+		err = file.Sync()
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if err := fsys.Rename(temporary, path); err != nil {
+		return err
+	}
+	return fsys.SyncDir(filepath.Dir(path))
+}

@@ -1,0 +1,243 @@
+package majc
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"tabletd/internal/guard"
+	"tabletd/minc"
+)
+
+const (
+	firstBackoff = 250 * time.Millisecond
+	maxBackoff   = time.Minute
+	// slowAfter is how long a majc may go without progress and keep its worker.
+	slowAfter = 2 * time.Second
+	// maxLingering bounds a table's majcs that make no progress, whether or not
+	// they have been abandoned yet.
+	maxLingering = 8
+)
+
+var errCancelled = errors.New("the majc was cancelled")
+
+// Work runs at most one majc of a tablet, and reports whether there may be more
+// to do. Once ctx has ended it must not commit.
+type Work func(ctx context.Context, progress func()) (again bool, err error)
+
+// Pool shares a server's majc workers between its tables.
+type Pool struct {
+	workers      int
+	stallTimeout func() time.Duration
+	supervisors  sync.WaitGroup
+
+	mu    sync.Mutex
+	queue []*Task
+	busy  int
+}
+
+// NewPool returns a pool with that many workers. It starts no goroutine.
+func NewPool(workers int, stallTimeout func() time.Duration) *Pool {
+	return &Pool{workers: workers, stallTimeout: stallTimeout}
+}
+
+// Wait waits for the majcs of stopped tasks to end or be abandoned.
+func (p *Pool) Wait() { p.supervisors.Wait() }
+
+// Queued returns the number of tasks that wait for a worker.
+func (p *Pool) Queued() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.queue)
+}
+
+// Group is the tasks of one table.
+type Group struct {
+	pool    *Pool
+	observe func(*minc.Error)
+	// Pool.mu guards these.
+	busy, lingering int
+}
+
+// NewGroup returns a group that reports each failure to observe.
+func (p *Pool) NewGroup(observe func(*minc.Error)) *Group { return &Group{pool: p, observe: observe} }
+
+// Task runs one tablet's majcs.
+type Task struct {
+	group *Group
+	work  Work
+
+	// Pool.mu guards the rest.
+	wanted, queued, stopped bool
+	// outdated says that the configuration has changed since the running majc began.
+	outdated bool
+	cancel   context.CancelCauseFunc // set while it runs
+	backoff  *time.Timer
+	failure  *minc.Failure
+}
+
+// NewTask returns an idle task.
+func (g *Group) NewTask(work Work) *Task { return &Task{group: g, work: work} }
+
+// Request asks for the work to be run. After a failure, the next retry serves.
+func (t *Task) Request() { t.change(func() { t.wanted = true }) }
+
+// Reconfigured cuts short any back-off. A majc that makes no progress starts
+// over, since the new configuration may be its repair.
+func (t *Task) Reconfigured() {
+	t.change(func() {
+		t.endBackoffLocked()
+		t.outdated = t.cancel != nil
+	})
+}
+
+// Cancel ends the running majc, if any, and starts over.
+func (t *Task) Cancel() {
+	t.change(func() {
+		t.wanted, t.failure = true, nil
+		t.endBackoffLocked()
+		if t.cancel != nil {
+			t.cancel(errCancelled)
+		}
+	})
+}
+
+// Stop cancels the running majc and all later ones. It does not wait.
+func (t *Task) Stop() {
+	t.change(func() { t.stopped = true })
+	t.Cancel()
+}
+
+// Failure returns why majcs are failing, or nil.
+func (t *Task) Failure() *minc.Failure {
+	t.group.pool.mu.Lock()
+	defer t.group.pool.mu.Unlock()
+	return t.failure
+}
+
+func (t *Task) endBackoffLocked() {
+	if t.backoff != nil {
+		t.backoff.Stop()
+		t.backoff = nil
+	}
+}
+
+func (t *Task) change(edit func()) {
+	p := t.group.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	edit()
+	if t.wanted && !t.stopped && !t.queued && t.cancel == nil && t.backoff == nil {
+		t.queued, p.queue = true, append(p.queue, t)
+	}
+	p.dispatchLocked()
+}
+
+// dispatchLocked starts queued tasks, those of a table with no majc running first.
+func (p *Pool) dispatchLocked() {
+	for p.busy < p.workers {
+		i := slices.IndexFunc(p.queue, func(t *Task) bool { return t.group.busy == 0 && t.group.lingering < maxLingering })
+		if i < 0 {
+			i = slices.IndexFunc(p.queue, func(t *Task) bool { return t.group.lingering < maxLingering })
+		}
+		if i < 0 {
+			return
+		}
+		t := p.queue[i]
+		p.queue[i] = p.queue[0]
+		p.queue, t.queued = p.queue[1:], false
+		if t.stopped {
+			continue
+		}
+		ctx, cancel := context.WithCancelCause(context.Background())
+		t.wanted, t.outdated, t.cancel = false, false, cancel
+		p.busy++
+		t.group.busy++
+		p.supervisors.Go(func() { t.supervise(ctx, cancel) })
+	}
+}
+
+func (t *Task) supervise(ctx context.Context, cancel context.CancelCauseFunc) {
+	g, p := t.group, t.group.pool
+	var progress guard.Progress
+	idle := progress.Watch()
+	// The work holds a worker until it is slow or abandoned, and then lingers
+	// until it returns. Pool.mu guards these.
+	lingers, returned := false, false
+	linger := func() {
+		if !lingers && !returned {
+			lingers = true
+			p.busy, g.busy, g.lingering = p.busy-1, g.busy-1, g.lingering+1
+		}
+	}
+	done := make(chan error, 1)
+	var again bool
+	guard.Go(func() (err error) {
+		again, err = t.work(ctx, progress.Tick)
+		return err
+	}, func(err error) {
+		t.change(func() {
+			linger()
+			returned, g.lingering, t.wanted = true, g.lingering-1, t.wanted || again
+		})
+		done <- err
+	})
+
+	err := t.watch(ctx, done, idle, func() {
+		t.change(func() {
+			if linger(); t.outdated {
+				t.wanted = true
+				cancel(errCancelled)
+			}
+		})
+	})
+	cancelled := ctx.Err() != nil
+	cancel(errCancelled)
+	var cause *minc.Error
+	if err != nil && !cancelled {
+		cause = minc.Classify(err)
+		g.observe(cause)
+	}
+	t.change(func() {
+		linger()
+		t.cancel = nil
+		t.noteLocked(cause)
+	})
+}
+
+func (t *Task) watch(ctx context.Context, done <-chan error, idle func() time.Duration, slow func()) error {
+	stallTimeout := t.group.pool.stallTimeout
+	check := time.NewTicker(max(min(slowAfter, stallTimeout())/4, time.Millisecond))
+	defer check.Stop()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-check.C:
+			if d := idle(); d >= stallTimeout() {
+				return guard.Stalled(d)
+			} else if d >= slowAfter {
+				slow()
+			}
+		}
+	}
+}
+
+func (t *Task) noteLocked(cause *minc.Error) {
+	if cause == nil || t.stopped {
+		t.failure = nil
+		return
+	}
+	now := time.Now()
+	failure := &minc.Failure{Reason: cause.Reason, Err: cause.Err, Since: now, Attempts: 1}
+	if t.failure != nil {
+		failure.Since, failure.Attempts = t.failure.Since, t.failure.Attempts+1
+	}
+	pause := min(firstBackoff<<min(failure.Attempts-1, 16), maxBackoff)
+	failure.NextRetry = now.Add(pause)
+	t.failure, t.wanted, t.backoff = failure, true, time.AfterFunc(pause, func() { t.change(t.endBackoffLocked) })
+}

@@ -1,0 +1,256 @@
+package tserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"tabletd/internal/catalog"
+	"tabletd/internal/datadir"
+	"tabletd/internal/guard"
+	"tabletd/internal/wal"
+)
+
+const (
+	// A pass is followed by a rest of this many times its length, so that cleaning
+	// takes a small share of a large, busy catalog.
+	restFactor = 20
+	minRest    = 50 * time.Millisecond
+	maxRest    = 30 * time.Second
+	// cleanTimeout bounds one operation on a volume.
+	cleanTimeout = 30 * time.Second
+	// maxStrays bounds the uncommitted files remembered for removal. Further ones
+	// go once this run has ended.
+	maxStrays = 100_000
+)
+
+// cleaner removes the records, files and logs that nothing needs. When in doubt
+// it removes nothing, and tries again later (K5).
+type cleaner struct {
+	server *Server
+	woken  chan struct{}
+	// sweepWanted says that a pass must read the catalog.
+	sweepWanted atomic.Bool
+	// oldLogBytes is the size of earlier runs' logs that tablets still list.
+	oldLogBytes atomic.Int64
+
+	// These belong to whoever runs a pass.
+	hung map[*datadir.Volume]*atomic.Bool
+	// orphansGone says that no uncommitted file of an earlier run is left.
+	orphansGone bool
+
+	mu sync.Mutex
+	// strays are this run's files that will never be committed.
+	strays []catalog.File
+}
+
+func newCleaner(s *Server) *cleaner {
+	c := &cleaner{server: s, woken: make(chan struct{}, 1), hung: map[*datadir.Volume]*atomic.Bool{}}
+	for _, v := range s.volumes.All {
+		c.hung[v] = new(atomic.Bool)
+	}
+	return c
+}
+
+func (c *cleaner) wake() {
+	c.sweepWanted.Store(true)
+	nudge(c.woken)
+}
+
+// discard takes over files that are certain never to be committed.
+func (c *cleaner) discard(refs ...catalog.Ref) {
+	for _, ref := range refs {
+		c.keepStray(ref.File)
+		nudge(c.woken)
+	}
+}
+
+func (c *cleaner) keepStray(file catalog.File) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.strays) < maxStrays {
+		c.strays = append(c.strays, file)
+	}
+}
+
+func (c *cleaner) run(ctx context.Context) {
+	c.sweepWanted.Store(true)
+	var logged time.Time
+	for failures := 0; ; {
+		garbage, began := c.server.catalog.GarbageMade(), time.Now()
+		err := c.pass(ctx, false)
+		rest := restFactor * time.Since(began)
+		if failures++; err == nil {
+			failures = 0
+		} else if rest = max(rest, minRest<<min(failures, 16)); time.Since(logged) >= logEvery && ctx.Err() == nil {
+			logged = time.Now()
+			c.server.logger.Warn("could not remove unused files; trying again later", "error", err)
+		}
+		if pause(ctx, min(max(rest, minRest), maxRest)) != nil {
+			return
+		}
+		if err == nil {
+			select {
+			case <-garbage:
+			case <-c.woken:
+			case <-ctx.Done():
+				return
+			}
+		}
+		select {
+		case <-garbage:
+			c.sweepWanted.Store(true)
+		default:
+		}
+	}
+}
+
+// pass cleans once. ended says that this run's log is closed.
+func (c *cleaner) pass(ctx context.Context, ended bool) error {
+	strayErr := c.removeStrays(ctx)
+	if !c.sweepWanted.Swap(false) && !ended {
+		return strayErr
+	}
+	usage, err := c.server.catalog.Sweep(ctx)
+	if err == nil {
+		err = errors.Join(c.removeCandidates(ctx, usage), c.removeRuns(ctx, usage, ended))
+	}
+	if err != nil {
+		c.sweepWanted.Store(true)
+	}
+	return errors.Join(strayErr, err)
+}
+
+// on runs an operation on a volume, unless an earlier one there has yet to return.
+func (c *cleaner) on(ctx context.Context, id catalog.VolumeID, do func(*datadir.Volume) error) error {
+	v, err := c.server.volumes.Get(id)
+	if err != nil {
+		return err
+	}
+	hung := c.hung[v]
+	if !hung.CompareAndSwap(false, true) {
+		return fmt.Errorf("volume %s does not answer", v.URI)
+	}
+	return guard.Run(ctx, cleanTimeout, nil, func() error {
+		defer hung.Store(false)
+		return do(v)
+	})
+}
+
+func (c *cleaner) remove(ctx context.Context, file catalog.File) error {
+	return c.on(ctx, file.Volume, func(v *datadir.Volume) error { return v.Remove(ctx, file.Name) })
+}
+
+func (c *cleaner) removeStrays(ctx context.Context) (failure error) {
+	c.mu.Lock()
+	strays := c.strays
+	c.strays = nil
+	c.mu.Unlock()
+	for _, file := range strays {
+		if err := c.remove(ctx, file); err != nil {
+			c.keepStray(file)
+			failure = err
+		}
+	}
+	return failure
+}
+
+func (c *cleaner) removeCandidates(ctx context.Context, usage *catalog.Usage) (failure error) {
+	var finished []string
+	for group, files := range usage.Candidates {
+		done := true
+		for _, file := range files {
+			if usage.Files[file] {
+				continue // whoever drops its last reference makes it a candidate again
+			}
+			if c.server.files.isPinned(file) {
+				done = false
+			} else if err := c.remove(ctx, file); err != nil {
+				done, failure = false, err
+			}
+		}
+		if done {
+			finished = append(finished, group)
+		}
+	}
+	return errors.Join(failure, c.server.catalog.DropCandidates(ctx, usage, finished))
+}
+
+// removeRuns removes what ended runs have left: files never committed, logs that
+// no tablet lists, and then their records.
+func (c *cleaner) removeRuns(ctx context.Context, usage *catalog.Usage, ended bool) (failure error) {
+	s := c.server
+	if !c.orphansGone {
+		failure = c.removeOrphans(ctx, usage)
+		c.orphansGone = failure == nil
+	}
+	var forgotten []catalog.RunID
+	var oldLogBytes int64
+	for id, run := range s.catalog.Meta().Runs {
+		if _, err := s.volumes.Get(run.LogVolume); err != nil || id == s.run && !ended {
+			continue
+		}
+		var size int64
+		err := c.on(ctx, run.LogVolume, func(v *datadir.Volume) (err error) {
+			if !usage.Logs[id] {
+				return wal.Remove(s.fs, v.LogDir(id))
+			}
+			size, _ = wal.Size(s.fs, v.LogDir(id)) // one that is missing shows in its tablets' state
+			return nil
+		})
+		if err != nil {
+			failure = err
+			continue
+		}
+		// This run's record stays, for the sake of any attempt that it abandoned.
+		if oldLogBytes += size; !usage.Logs[id] && c.orphansGone && id != s.run {
+			forgotten = append(forgotten, id)
+		}
+	}
+	c.oldLogBytes.Store(oldLogBytes)
+	if len(forgotten) == 0 {
+		return failure
+	}
+	if len(forgotten) > catalog.MaxTxnOps {
+		forgotten = forgotten[:catalog.MaxTxnOps]
+		c.wake()
+	}
+	return errors.Join(failure, s.catalog.Update(ctx, func(meta *catalog.Meta) error {
+		for _, id := range forgotten {
+			delete(meta.Runs, id)
+		}
+		return nil
+	}))
+}
+
+// removeOrphans removes the unlisted files of ended runs. A file whose run the
+// catalog does not know is left alone.
+func (c *cleaner) removeOrphans(ctx context.Context, usage *catalog.Usage) (failure error) {
+	s := c.server
+	runs := s.catalog.Meta().Runs
+	for _, v := range s.volumes.All {
+		var names []string
+		err := c.on(ctx, v.ID, func(v *datadir.Volume) (err error) {
+			names, err = v.Files(ctx)
+			return err
+		})
+		if err != nil {
+			failure = err
+			continue
+		}
+		for _, name := range names {
+			file, writer := catalog.File{Volume: v.ID, Name: name}, datadir.WriterOf(name)
+			// One that is pinned has only just lost its references, and is a candidate.
+			if writer == s.run || runs[writer] == nil || usage.Files[file] || s.files.isPinned(file) {
+				continue
+			}
+			if err := c.remove(ctx, file); err != nil {
+				failure = err
+			}
+		}
+	}
+	return failure
+}

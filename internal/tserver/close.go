@@ -1,0 +1,177 @@
+package tserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"tabletd/cell"
+	"tabletd/internal/catalog"
+	"tabletd/tablet"
+)
+
+// operation is what a close is for, as the metric's label has it.
+type operation string
+
+const (
+	opUnload     operation = "unload"
+	opOffline    operation = "offline"
+	opSplit      operation = "split"
+	opMerge      operation = "merge"
+	opDeleteRows operation = "deleteRows"
+	opShutdown   operation = "shutdown"
+)
+
+// closing is one use of tablet.InitiateClose.
+type closing struct {
+	operation operation
+	// tablets are of one table, in row order.
+	tablets []*hosted
+	// prepare, if set, runs behind the gates before the commit. It may do I/O.
+	prepare func(context.Context)
+	// editsMeta, others and build make the catalog change. others are records to
+	// lock besides those of tablets, which come first in the edit.
+	editsMeta bool
+	others    []catalog.TabletID
+	build     func(*catalog.Edit) error
+	// applied, if set, runs once the change is certain, before the tablets close.
+	applied func()
+}
+
+func (s *Server) close(ctx context.Context, c closing) error {
+	tablets := make([]*tablet.Tablet, len(c.tablets))
+	ids := make([]catalog.TabletID, len(c.tablets))
+	for i, h := range c.tablets {
+		tablets[i], ids[i] = h.Tablet, h.id
+	}
+	// Half the hold time, so that a refused close lets its writers go on without an error.
+	gateTimeout := max(s.limits().HoldTimeout/2, minWait)
+	err := tablet.InitiateClose(ctx, tablets, gateTimeout, func(ctx context.Context, settled func(bool)) error {
+		if c.prepare != nil {
+			c.prepare(ctx)
+		}
+		ctx, cancel := context.WithTimeout(ctx, gateTimeout+time.Duration(len(ids))*time.Millisecond)
+		defer cancel()
+		return s.catalog.Commit(ctx, catalog.Change{
+			Meta: c.editsMeta, Tablets: append(ids, c.others...),
+			Build: func(e *catalog.Edit) error {
+				for i, h := range c.tablets {
+					if err := h.owns(e.Tablets[i]); err != nil {
+						return err
+					}
+				}
+				return c.build(e)
+			},
+			Settled: func(applied bool) {
+				if applied {
+					for _, h := range c.tablets {
+						h.unhost()
+					}
+					if c.applied != nil {
+						c.applied()
+					}
+				}
+				settled(applied)
+			},
+		})
+	})
+	if err == nil || moved(err) || errors.Is(err, errNotWanted) || ctx.Err() != nil {
+		return err
+	}
+	if len(c.tablets) > 0 {
+		c.tablets[0].table.count(counter{closeRefused, string(c.operation)})
+	}
+	if errors.Is(err, catalog.ErrUnsettled) {
+		return fmt.Errorf("%s: %w", c.operation, err)
+	}
+	return fmt.Errorf("%s refused: %w", c.operation, err)
+}
+
+// release closes one tablet, and takes this run and its log out of its record.
+func (h *hosted) release(ctx context.Context, op operation) error {
+	return h.server.close(ctx, closing{operation: op, tablets: []*hosted{h}, build: func(e *catalog.Edit) error {
+		record := e.Update(e.Tablets[0])
+		record.Owner, record.Logs, record.Unloaded = "", nil, op == opUnload
+		return nil
+	}})
+}
+
+// Unload closes each tablet that overlaps rows and can be closed. It stays
+// unloaded, across restarts, until Load.
+func (s *Server) Unload(ctx context.Context, id catalog.TableID, rows cell.Extent, wait time.Duration) error {
+	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
+		records := s.catalog.Tablets(id, rows)
+		if len(records) == 0 {
+			return nil, ErrTableGone
+		}
+		var tablets []*hosted
+		for _, record := range records {
+			if h, err := s.find(ctx, record.ID); err == nil {
+				tablets = append(tablets, h)
+			} else if !errors.Is(err, ErrUnloaded) {
+				return nil, err
+			}
+		}
+		return tablets, forAll(tablets, tabletsAtOnce, func(h *hosted) error { return h.release(ctx, opUnload) })
+	})
+}
+
+// Offline closes all of a table's tablets and marks it offline, in one commit,
+// unless wanted, if set, rejects the table's record by then.
+func (s *Server) Offline(ctx context.Context, id catalog.TableID, wait time.Duration, wanted func(*catalog.Table) bool) error {
+	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
+		pointless := func(t *catalog.Table) bool { return t.Offline || wanted != nil && !wanted(t) }
+		table, records := s.catalog.Meta().Tables[id], s.catalog.Tablets(id, cell.Extent{})
+		if table == nil || len(records) == 0 {
+			return nil, ErrTableGone
+		}
+		if pointless(table) {
+			return nil, nil
+		}
+		c := closing{operation: opOffline, editsMeta: true}
+		for _, record := range records {
+			switch h, err := s.find(ctx, record.ID); {
+			case err == nil:
+				c.tablets = append(c.tablets, h)
+			case errors.Is(err, ErrOffline):
+				return nil, nil
+			case errors.Is(err, ErrUnloaded) || errors.Is(err, ErrNotLoaded):
+				c.others = append(c.others, record.ID)
+			default:
+				return nil, err
+			}
+		}
+		c.build = func(e *catalog.Edit) error {
+			if slices.ContainsFunc(c.others, func(id catalog.TabletID) bool { return s.hostedNow(id) != nil }) {
+				return catalog.ErrGone // it was loaded meanwhile, and must be closed too
+			}
+			table := e.Meta.EditTable(id)
+			if pointless(table) {
+				return errNotWanted
+			}
+			table.Offline, table.GoingOffline = true, false
+			return nil
+		}
+		err := s.close(ctx, c)
+		if err == nil {
+			s.forgetLog(ctx, c.tablets)
+		} else if errors.Is(err, errNotWanted) {
+			err = nil
+		}
+		return c.tablets, err
+	})
+}
+
+// forgetLog takes this run out of the records of closed tablets. It only tidies:
+// the log has nothing for them, and a record left as it was keeps the log's last
+// segment until the tablet is next loaded.
+func (s *Server) forgetLog(ctx context.Context, closed []*hosted) {
+	_ = forAll(closed, tabletsAtOnce, func(h *hosted) error {
+		return h.update(ctx, func(_ *catalog.Meta, record *catalog.Tablet) error {
+			record.Owner, record.Logs = "", nil
+			return nil
+		}, func(*catalog.Tablet) {})
+	})
+}

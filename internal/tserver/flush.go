@@ -1,0 +1,61 @@
+package tserver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"tabletd/cell"
+	"tabletd/internal/catalog"
+	"tabletd/minc"
+	"tabletd/tablet"
+)
+
+// StartFlush asks for a minc of each tablet that overlaps rows, and does not wait.
+func (s *Server) StartFlush(id catalog.TableID, rows cell.Extent) {
+	for _, record := range s.catalog.Tablets(id, rows) {
+		if h := s.hostedNow(record.ID); h != nil {
+			h.Mincs().Request()
+		}
+	}
+}
+
+// Flush waits until each tablet that overlaps rows has recorded the table's
+// flush id, which the caller has raised.
+func (s *Server) Flush(ctx context.Context, id catalog.TableID, rows cell.Extent, wait time.Duration) error {
+	table := s.catalog.Meta().Tables[id]
+	if table == nil {
+		return ErrTableGone
+	}
+	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
+		records := s.catalog.Tablets(id, rows)
+		if len(records) == 0 {
+			return nil, ErrTableGone
+		}
+		var behind []*hosted
+		var notLoaded error
+		for _, record := range records {
+			if record.FlushID >= table.FlushID {
+				continue
+			}
+			switch h, err := s.find(ctx, record.ID); {
+			case err == nil:
+				behind = append(behind, h)
+			case errors.Is(err, ErrNotLoaded):
+				notLoaded = err // the others are flushed all the same
+			case !errors.Is(err, ErrUnloaded) && !errors.Is(err, ErrOffline): // those closed cleanly
+				return nil, err
+			}
+		}
+		err := forAll(behind, len(behind), func(h *hosted) error {
+			if err := h.Mincs().Flush(ctx, false); !errors.Is(err, minc.ErrStopped) {
+				return err
+			}
+			return tablet.ErrClosed
+		})
+		if err == nil {
+			err = notLoaded
+		}
+		return behind, err
+	})
+}

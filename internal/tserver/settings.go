@@ -1,0 +1,174 @@
+package tserver
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"tabletd/cell"
+	"tabletd/internal/catalog"
+	"tabletd/internal/config"
+	"tabletd/internal/datadir"
+	"tabletd/internal/guard"
+	"tabletd/internal/merge"
+	"tabletd/internal/source"
+	"tabletd/internal/visibility"
+	"tabletd/iterator"
+	"tabletd/minc"
+	"tabletd/volume"
+)
+
+const (
+	chooserProperty = "general.volume.chooser"
+	dryRunTimeout   = 10 * time.Second
+)
+
+// Properties returns the merged configuration of a namespace or, if t is not
+// nil, of a table in it.
+func Properties(system map[string]string, ns *catalog.Namespace, t *catalog.Table) map[string]string {
+	merged := config.Merge(system)
+	if ns.ID == catalog.SystemNamespace {
+		maps.DeleteFunc(merged, func(key, _ string) bool {
+			return strings.HasPrefix(key, "table.iterator.") || strings.HasPrefix(key, "table.constraint.")
+		})
+	}
+	var own map[string]string
+	if t != nil {
+		own = t.Properties
+	}
+	merged = config.Merge(merged, ns.Properties, own)
+	merged[chooserProperty] = system[chooserProperty] // only the site chooses the chooser
+	return merged
+}
+
+// resolvedSettings is settings with what they were made from.
+type resolvedSettings struct {
+	*Settings
+	system        *catalog.System
+	namespace     *catalog.Namespace
+	table         *catalog.Table
+	registrations uint64
+}
+
+// Settings returns a table's current settings.
+func (s *Server) Settings(id catalog.TableID) (*Settings, error) {
+	t, err := s.table(id)
+	if err != nil {
+		return nil, err
+	}
+	return t.settings()
+}
+
+// settings returns the same pointer for as long as nothing in it changes.
+func (t *table) settings() (*Settings, error) {
+	s := t.server
+	meta := s.catalog.Meta()
+	record := meta.Tables[t.id]
+	if record == nil {
+		return nil, ErrTableGone
+	}
+	now := resolvedSettings{nil, meta.System, meta.Namespaces[record.Namespace], record, s.registrations.Load()}
+	known := t.resolved.Load()
+	if known != nil && known.system == now.system && known.registrations == now.registrations {
+		if known.namespace == now.namespace && known.table == now.table {
+			return known.Settings, nil
+		}
+		if maps.Equal(known.namespace.Properties, now.namespace.Properties) && maps.Equal(known.table.Properties, record.Properties) {
+			now.Settings = known.Settings
+		}
+	}
+	if now.Settings == nil {
+		now.Settings = s.newSettings(Properties(s.systemFor(meta).properties, now.namespace, record))
+	}
+	resolved := now // keeps now, and so the common case, off the heap
+	if !t.resolved.CompareAndSwap(known, &resolved) {
+		return t.settings()
+	}
+	return now.Settings, nil
+}
+
+func (s *Server) newSettings(properties map[string]string) *Settings {
+	settings := &Settings{Properties: properties, iteratorProperties: map[string]string{}}
+	settings.Table, settings.Err = config.ParseTable(properties)
+	settings.Constraints, settings.ConstraintsErr = s.registry.Constraints(properties)
+	for key, value := range properties {
+		if strings.HasPrefix(key, "table.iterator.") || config.IsContextKey(key) {
+			settings.iteratorProperties[key] = value
+		}
+	}
+	return settings
+}
+
+// chooseVolume picks where a table's next file goes.
+func (s *Server) chooseVolume(ctx context.Context, settings *Settings) (*datadir.Volume, error) {
+	candidates := make([]volume.Candidate, len(s.volumes.ForFiles))
+	for i, v := range s.volumes.ForFiles {
+		candidates[i] = volume.Candidate{URI: v.URI, Volume: v}
+	}
+	chosen, err := s.chooser.Choose(ctx, settings.Properties, candidates)
+	if err != nil {
+		return nil, &minc.Error{Reason: minc.ReasonChooser, Err: err}
+	}
+	return chosen.Volume.(*datadir.Volume), nil
+}
+
+// Check is a dry run of a table's merged properties. It returns nil if they can work.
+func (s *Server) Check(ctx context.Context, properties map[string]string) *minc.Error {
+	return s.dryRun(ctx, "", s.newSettings(properties))
+}
+
+func (s *Server) dryRun(ctx context.Context, id catalog.TableID, settings *Settings) *minc.Error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err := guard.Run(ctx, dryRunTimeout, nil, func() error {
+		empty := source.NewSet(ctx, source.Options{Progress: func() {}}, func() cell.Cursor { return merge.New() })
+		defer empty.Close()
+		for _, scope := range []iterator.Scope{iterator.Minc, iterator.Majc, iterator.Scan} {
+			env := iterator.Env{Context: ctx, Scope: scope, TableID: string(id)}
+			if _, err := s.registry.Build(env, settings.iteratorProperties, nil, empty.New); err != nil {
+				return err
+			}
+		}
+		if _, err := s.chooseVolume(ctx, settings); err != nil {
+			return err
+		}
+		if err := visibility.Validate(settings.DefaultVisibility); err != nil {
+			return &minc.Error{Reason: minc.ReasonIterator, Err: fmt.Errorf("table.security.scan.visibility.default: %w", err)}
+		}
+		if settings.ConstraintsErr != nil {
+			return settings.ConstraintsErr
+		}
+		return settings.Err
+	})
+	if err != nil {
+		return minc.Classify(err)
+	}
+	return nil
+}
+
+// invalid returns what a dry run of the table's settings finds.
+func (t *table) invalid(ctx context.Context) *minc.Error {
+	settings, err := t.settings()
+	if err != nil {
+		return nil
+	}
+	t.mu.Lock()
+	checked, invalid := t.mu.checked, t.mu.invalid
+	t.mu.Unlock()
+	if checked == settings {
+		return invalid
+	}
+	if invalid = t.server.dryRun(ctx, t.id, settings); ctx.Err() != nil {
+		return nil
+	}
+	t.mu.Lock()
+	first := t.mu.checked != settings
+	t.mu.checked, t.mu.invalid = settings, invalid
+	t.mu.Unlock()
+	if first && invalid != nil {
+		t.server.logger.Warn("the table's settings cannot work", "table", t.name(), "reason", invalid.Reason, "error", guard.Redact(invalid))
+	}
+	return invalid
+}

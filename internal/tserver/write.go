@@ -1,0 +1,222 @@
+package tserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"tabletd/cell"
+	"tabletd/internal/catalog"
+	"tabletd/memtable"
+	"tabletd/tablet"
+)
+
+const (
+	// roundBytes bounds what one call encodes at a time. Cells repeat their row, so
+	// a call can be far larger stored than it was sent.
+	roundBytes = 16 << 20
+	// minLogTimeout keeps a short hold time from turning a slow sync into a failure.
+	minLogTimeout = 5 * time.Second
+)
+
+// part is the mutations of one round that go to one tablet.
+type part struct {
+	hosted    *hosted
+	batch     memtable.Batch
+	mutations []*cell.Mutation
+	hasDelete bool
+}
+
+var parts = sync.Pool{New: func() any { return new(part) }}
+
+func (p *part) free() {
+	p.batch.Reset()
+	clear(p.mutations)
+	p.hosted, p.mutations, p.hasDelete = nil, p.mutations[:0], false
+	parts.Put(p)
+}
+
+// writer is one call to Write.
+type writer struct {
+	table   *table
+	options tablet.WriteOptions
+	// bounced are mutations that met a gate; they go before the rest.
+	bounced []*cell.Mutation
+	rest    []cell.Mutation
+	// begun says that some mutation may have been written.
+	begun bool
+}
+
+// Write stores valid mutations. Each is a unit, and the batch is not: an error
+// says if part of it may have been written.
+func (s *Server) Write(ctx context.Context, id catalog.TableID, mutations []cell.Mutation, d cell.Durability) error {
+	t, err := s.table(id)
+	if err != nil {
+		return err
+	}
+	w := writer{table: t, options: tablet.WriteOptions{Durability: d}, rest: mutations}
+	err = w.run(ctx)
+	if err != nil && w.begun && !errors.Is(err, ErrUnknownOutcome) {
+		return fmt.Errorf("%w; some of the call's other mutations were written", err)
+	}
+	return err
+}
+
+func (w *writer) run(ctx context.Context) error {
+	settings, err := w.table.settings()
+	if err != nil {
+		return err
+	}
+	if w.options.Durability == cell.DurabilityDefault {
+		w.options.Durability = settings.Durability
+	}
+	for len(w.bounced)+len(w.rest) > 0 {
+		if err := w.round(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// round writes to every tablet that lets it, with one wait for the log, and only
+// then waits for those that are closing.
+func (w *writer) round(ctx context.Context) error {
+	s := w.table.server
+	limits := s.limits()
+	ctx, cancel := context.WithTimeoutCause(ctx, limits.HoldTimeout, errHoldTime)
+	defer cancel()
+
+	if err := w.table.admit(ctx, w.options.Durability); err != nil {
+		return err
+	}
+	var r router
+	defer r.free()
+	if err := w.route(ctx, &r); err != nil {
+		return err
+	}
+	gated, err := w.store(ctx, r.parts, max(limits.HoldTimeout, minLogTimeout))
+	if s.budget.used.Load() > limits.MemoryBytes/2 {
+		s.budget.press()
+	}
+	if err != nil {
+		return err
+	}
+	for _, h := range gated {
+		if err := h.AwaitGate(ctx); errors.Is(err, ErrHeld) {
+			w.table.count(counter{metric: writesRefused})
+			return fmt.Errorf("%w: tablet %s is closing, and the catalog has not answered", err, h.id)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errHoldTime = fmt.Errorf("%w (tserver.hold.time.max)", ErrHeld)
+
+// router sorts mutations by tablet.
+type router struct {
+	parts    []*part
+	byTablet map[*hosted]*part // made only for a second tablet
+	last     *part
+	bytes    int64
+}
+
+func (r *router) free() {
+	for _, p := range r.parts {
+		p.free()
+	}
+}
+
+func (w *writer) route(ctx context.Context, r *router) error {
+	for _, m := range w.bounced {
+		if err := r.add(ctx, w.table, m); err != nil {
+			return err
+		}
+	}
+	w.bounced = nil
+	for ; len(w.rest) > 0 && r.bytes < roundBytes; w.rest = w.rest[1:] {
+		if err := r.add(ctx, w.table, &w.rest[0]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *router) add(ctx context.Context, t *table, m *cell.Mutation) error {
+	if r.last == nil || !r.last.hosted.rows.Contains(m.Row) {
+		h, err := t.server.locate(ctx, t.id, m.Row)
+		if err != nil {
+			return err
+		}
+		r.use(h)
+	}
+	p := r.last
+	before := p.batch.Cost()
+	p.batch.Add(m)
+	r.bytes += p.batch.Cost() - before
+	p.mutations = append(p.mutations, m)
+	for i := range m.Updates {
+		p.hasDelete = p.hasDelete || m.Updates[i].Delete && !m.Updates[i].HasTimestamp
+	}
+	return nil
+}
+
+func (r *router) use(h *hosted) {
+	if r.last != nil && r.byTablet == nil {
+		r.byTablet = map[*hosted]*part{r.last.hosted: r.last}
+	}
+	if r.last = r.byTablet[h]; r.last != nil {
+		return
+	}
+	r.last = parts.Get().(*part)
+	r.last.hosted = h
+	r.parts = append(r.parts, r.last)
+	if r.byTablet != nil {
+		r.byTablet[h] = r.last
+	}
+}
+
+// store writes the parts, and returns the tablets that turned theirs away.
+func (w *writer) store(ctx context.Context, all []*part, logTimeout time.Duration) (gated []*hosted, err error) {
+	// A client that hangs up must not make the outcome unknown.
+	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), logTimeout, errLogTimeout)
+	defer cancel()
+	writes := make([]*tablet.Write, 0, len(all))
+	for _, p := range all {
+		options := w.options
+		options.HasDelete = p.hasDelete
+		var write *tablet.Write
+		// A tablet that split while the round was routed and its successor can both
+		// have a part. Bouncing the later one too keeps each row's mutations in order.
+		if err = tablet.ErrGated; !overlapsAny(p.hosted, gated) {
+			write, err = p.hosted.Begin(ctx, &p.batch, options)
+		}
+		if errors.Is(err, tablet.ErrGated) || errors.Is(err, tablet.ErrClosed) {
+			gated, w.bounced, err = append(gated, p.hosted), append(w.bounced, p.mutations...), nil
+		} else if err != nil {
+			break
+		} else {
+			writes, w.begun = append(writes, write), true
+		}
+	}
+	if logErr := tablet.Finish(ctx, writes...); errors.Is(logErr, tablet.ErrClosed) {
+		return nil, ErrTableGone // nothing else discards a tablet with writes in flight
+	} else if logErr != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnknownOutcome, logErr)
+	}
+	return gated, err
+}
+
+func overlapsAny(h *hosted, others []*hosted) bool {
+	for _, other := range others {
+		if _, ok := h.rows.Intersect(other.rows); ok {
+			return true
+		}
+	}
+	return false
+}
+
+var errLogTimeout = errors.New("the log's disk did not answer in time (tserver.hold.time.max)")
