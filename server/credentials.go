@@ -1,0 +1,57 @@
+package server
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"tabletd/internal/catalog"
+	"tabletd/internal/config"
+	"tabletd/internal/datadir"
+	"tabletd/internal/security"
+)
+
+// addRoot gives a new instance its root user. A generated password is durable
+// before the instance is, so that no crash leaves one that nobody can log in to.
+func (o *Options) addRoot(m *catalog.Meta) error {
+	password := o.RootPassword
+	if password == "" {
+		password = rand.Text()
+		path, err := filepath.Abs(filepath.Join(o.DataDir, datadir.RootPasswordFile))
+		if err == nil {
+			err = datadir.WriteFile(o.FS, path, []byte(password+"\n"))
+		}
+		if err != nil {
+			return fmt.Errorf("store root's password: %w", err)
+		}
+		o.Logger.Info("generated a password for root", "file", path)
+	}
+	return security.AddRoot(m, password)
+}
+
+// loadTLS returns nil if TLS is off.
+func loadTLS(limits config.Server) (*tls.Config, error) {
+	if limits.TLSCertFile == "" {
+		return nil, nil
+	}
+	certificate, err := tls.LoadX509KeyPair(limits.TLSCertFile, limits.TLSKeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("rpc.tls.cert.file and rpc.tls.key.file: %w", err)
+	}
+	c := &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	if limits.TLSClientCAFile == "" {
+		return c, nil
+	}
+	authorities, err := os.ReadFile(limits.TLSClientCAFile)
+	if err != nil {
+		return nil, fmt.Errorf("rpc.tls.client.ca.file: %w", err)
+	}
+	c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+	if !c.ClientCAs.AppendCertsFromPEM(authorities) {
+		return nil, fmt.Errorf("rpc.tls.client.ca.file: %s holds no PEM certificate", limits.TLSClientCAFile)
+	}
+	return c, nil
+}
