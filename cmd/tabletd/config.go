@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"tabletd/thrift"
+	"tabletd/thrift/admin"
+)
+
+type configCommand struct {
+	Set   configSetCommand   `cmd:"" help:"Set properties in one write, after a dry run of the result."`
+	Unset configUnsetCommand `cmd:"" help:"Remove properties in one write, after a dry run of the result."`
+	Get   configGetCommand   `cmd:"" help:"Print the properties in effect."`
+	Check configCheckCommand `cmd:"" help:"Dry-run tables' settings, and exit 1 if any cannot work."`
+}
+
+// scoped has the flags that say whose properties are meant. They are pointers,
+// so that an empty name, as from an unset shell variable, is not the system.
+type scoped struct {
+	Table     *string `xor:"scope" placeholder:"TABLE" help:"A table's properties."`
+	Namespace *string `xor:"scope" placeholder:"NAMESPACE" help:"A namespace's properties. With neither flag, the system's."`
+	connection
+}
+
+func (s *scoped) scope() *admin.ConfigScope {
+	return &admin.ConfigScope{Table: s.Table, NamespaceName: s.Namespace}
+}
+
+// changing has the flags of set and unset.
+type changing struct {
+	Force bool `help:"Skip the dry run of the context, iterators and volume chooser."`
+	scoped
+}
+
+func (c *changing) change(ctx context.Context, set map[string]string, unset []string) error {
+	return c.with(ctx, func(client *thrift.Client) error {
+		return client.Admin.UpdateConfig(ctx, client.Credential, c.scope(), &admin.ConfigChange{ToSet: set, ToUnset: unset, Force: c.Force})
+	})
+}
+
+type configSetCommand struct {
+	Properties []property `arg:"" name:"key=value"`
+	changing
+}
+
+func (c *configSetCommand) Run(ctx context.Context) error {
+	return c.change(ctx, propertyMap(c.Properties), nil)
+}
+
+type configUnsetCommand struct {
+	Keys []string `arg:"" name:"key"`
+	changing
+}
+
+func (c *configUnsetCommand) Validate() error {
+	if i := slices.IndexFunc(c.Keys, func(key string) bool { return strings.Contains(key, "=") }); i >= 0 {
+		return fmt.Errorf("want a key without a value, not %q", c.Keys[i])
+	}
+	return nil
+}
+
+func (c *configUnsetCommand) Run(ctx context.Context) error { return c.change(ctx, nil, c.Keys) }
+
+type configGetCommand struct {
+	Keys []string `arg:"" optional:"" name:"key" help:"Print only these, and exit 1 if one has no value."`
+	Own  bool     `help:"Leave out defaults and inherited properties."`
+	JSON bool     `name:"json" help:"Print one JSON object."`
+	scoped
+}
+
+func (c *configGetCommand) Run(ctx context.Context, out io.Writer) error {
+	return c.with(ctx, func(client *thrift.Client) error {
+		config, err := client.Admin.GetConfig(ctx, client.Credential, c.scope())
+		if err != nil {
+			return err
+		}
+		properties := config.Effective
+		if c.Own {
+			properties = config.Own
+		}
+		for _, key := range c.Keys {
+			if _, ok := properties[key]; !ok {
+				return fmt.Errorf("property %s has no value here", key)
+			}
+		}
+		shown := map[string]string{}
+		for key, value := range properties {
+			if len(c.Keys) == 0 || slices.Contains(c.Keys, key) {
+				shown[printable(key)] = printable(value)
+			}
+		}
+		if c.JSON {
+			return writeJSON(out, shown)
+		}
+		for _, key := range slices.Sorted(maps.Keys(shown)) {
+			if _, err := fmt.Fprintf(out, "%s=%s\n", key, shown[key]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+type configCheckCommand struct{ scoped }
+
+func (c *configCheckCommand) Run(ctx context.Context, out io.Writer) error {
+	return c.with(ctx, func(client *thrift.Client) error {
+		problems, err := client.Admin.CheckConfig(ctx, client.Credential, c.scope())
+		if err != nil {
+			return err
+		}
+		if len(problems) == 0 {
+			_, err := fmt.Fprintln(out, "ok")
+			return err
+		}
+		for _, p := range problems {
+			// The verdict below matters more than a failure to print.
+			_, _ = fmt.Fprintln(out, printable(fmt.Sprintf("table %s (%s): %s", p.Table, p.Reason, p.Message)))
+		}
+		return advise(errors.New("some settings cannot work"), "Correct them with config set, or remove them with config unset.")
+	})
+}

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"tabletd/internal/datadir"
+	"tabletd/internal/security"
+	"tabletd/thrift"
+)
+
+const (
+	loginTimeout = 30 * time.Second
+	// callTimeout limits each call, beyond any --wait. One attempt may have to
+	// flush a whole table.
+	callTimeout = time.Hour
+)
+
+// connection has the flags of every command that talks to a server.
+type connection struct {
+	Server  string `group:"connection" env:"TABLETD_SERVER" placeholder:"HOST:PORT" help:"The server's Thrift address; ${address} if not given."`
+	User    string `group:"connection" env:"TABLETD_USER" placeholder:"NAME" help:"Who to log in as, with the password in TABLETD_PASSWORD; root if not given."`
+	DataDir string `group:"connection" default:"${data_dir}" help:"Where to look for root's generated password."`
+	TLS     bool   `group:"connection" name:"tls" help:"Use TLS. The flags below imply it."`
+	TLSCA   string `group:"connection" name:"tls-ca" placeholder:"FILE" help:"Trust these PEM certificates instead of the system's."`
+	TLSCert string `group:"connection" name:"tls-cert" and:"identity" placeholder:"FILE" help:"The client's PEM certificate."`
+	TLSKey  string `group:"connection" name:"tls-key" and:"identity" placeholder:"FILE" help:"The client's PEM key."`
+}
+
+func (c *connection) address() string { return cmp.Or(c.Server, defaultAddress) }
+
+// with logs in, runs a command's calls, and explains their error.
+func (c *connection) with(ctx context.Context, calls func(*thrift.Client) error) error {
+	if _, _, err := net.SplitHostPort(c.address()); err != nil {
+		return usageError(fmt.Errorf("--server or TABLETD_SERVER must be HOST:PORT, not %q", c.address()))
+	}
+	options, source, err := c.credentials()
+	if err != nil {
+		return err
+	}
+	options.Timeout = callTimeout
+	if options.TLS, err = c.tlsConfig(); err != nil {
+		return err
+	}
+	login, cancel := context.WithTimeout(ctx, loginTimeout)
+	defer cancel()
+	client, err := thrift.Dial(login, c.address(), options)
+	if err != nil {
+		return c.explain(err, source)
+	}
+	defer func() { _ = client.Close() }() // every call has had its answer
+	return c.explain(calls(client), source)
+}
+
+// credentials also says where it found them.
+func (c *connection) credentials() (_ thrift.Options, source string, _ error) {
+	user := cmp.Or(c.User, security.Root)
+	if password := os.Getenv("TABLETD_PASSWORD"); password != "" {
+		return thrift.Options{User: user, Password: password}, "TABLETD_PASSWORD", nil
+	}
+	// The file and the secret would act as someone other than the user asked for.
+	if user != security.Root {
+		return thrift.Options{}, "", advise(fmt.Errorf("no password was found for user %s", user), "Set TABLETD_PASSWORD.")
+	}
+	path := filepath.Join(c.DataDir, datadir.RootPasswordFile)
+	password, err := os.ReadFile(path)
+	if err == nil {
+		return thrift.Options{User: user, Password: strings.TrimRight(string(password), "\r\n")}, path, nil
+	}
+	if secret := os.Getenv("TABLETD_SHARED_SECRET"); secret != "" {
+		return thrift.Options{SharedSecret: secret}, "TABLETD_SHARED_SECRET", nil
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%s does not exist", path)
+	}
+	return thrift.Options{}, "", advise(fmt.Errorf("no password was found for root: %w", err),
+		"Set TABLETD_PASSWORD, or give the server's data directory with --data-dir.",
+		"If no server has been started yet, run: tabletd serve")
+}
+
+// tlsConfig returns nil if TLS is off.
+func (c *connection) tlsConfig() (*tls.Config, error) {
+	if !c.TLS && c.TLSCA == "" && c.TLSCert == "" {
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if c.TLSCA != "" {
+		authorities, err := os.ReadFile(c.TLSCA)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.TLSCA)
+		}
+	}
+	if c.TLSCert != "" {
+		certificate, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{certificate}
+	}
+	return config, nil
+}

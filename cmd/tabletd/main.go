@@ -1,0 +1,111 @@
+// Command tabletd runs a tablet server, and operates one from a terminal.
+//
+// Invariants:
+//   - Results go to standard output; logs and errors go to standard error.
+//   - Text from a server or a user is printed only through cell.Escape or printable.
+//   - No secret is taken as an argument, where ps would show it.
+//
+// The package holds no locks.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+// commands has one field for each command. The Run method of a field may ask
+// for a context.Context and an io.Writer, which is standard output.
+type commands struct {
+	Serve serveCommand `cmd:"" group:"server" help:"Run a server."`
+
+	Create  createCommand  `cmd:"" group:"client" help:"Create a table."`
+	Put     putCommand     `cmd:"" group:"client" help:"Write one cell."`
+	Scan    scanCommand    `cmd:"" group:"client" help:"Print a table's cells."`
+	Tablets tabletsCommand `cmd:"" group:"client" help:"Show a table's tablets, and why any of them fail."`
+	Flush   flushCommand   `cmd:"" group:"client" help:"Write tablets' memtables to files."`
+	Unload  unloadCommand  `cmd:"" group:"client" help:"Flush and close tablets, until load."`
+	Load    loadCommand    `cmd:"" group:"client" help:"Open unloaded tablets."`
+	Split   splitCommand   `cmd:"" group:"client" help:"Split tablets so that each row ends one."`
+	Config  configCommand  `cmd:"" group:"client" help:"Change, show and check properties."`
+
+	ResetPassword resetPasswordCommand `cmd:"" group:"offline" help:"Set a user's password, from TABLETD_PASSWORD or standard input."`
+}
+
+const (
+	exitDone    = 0
+	exitFailed  = 1
+	exitUsage   = 2
+	exitRefused = 3
+)
+
+// exitError chooses an exit code, and may say what to do next.
+type exitError struct {
+	error
+	code int
+	// advice is printed under the error, a line each.
+	advice []string
+}
+
+func (e *exitError) Unwrap() error { return e.error }
+
+func advise(err error, advice ...string) error { return &exitError{err, exitFailed, advice} }
+
+func main() {
+	// A write to a closed pipe then returns EPIPE: a scan can close its scanner,
+	// and a server outlives whatever read its log.
+	signal.Ignore(syscall.SIGPIPE)
+	os.Exit(report(os.Stderr, run(context.Background(), os.Args[1:], os.Stdout)))
+}
+
+func run(ctx context.Context, args []string, stdout io.Writer) error {
+	parser := kong.Must(new(commands),
+		kong.Name("tabletd"),
+		kong.Description("A tablet server that speaks Accumulo's Thrift proxy protocol.\n\n"+
+			`Type any byte of a row or a cell as \xNN, and a backslash as \\. `+
+			"Exit codes: 0 done, 1 failed, 2 wrong usage, 3 refused because minor compactions fail."),
+		kong.Groups{"server": "Server:", "client": "With a running server:", "offline": "With the server stopped:", "connection": "Connection:"},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Vars{"data_dir": "./tabletd-data", "address": defaultAddress},
+		kong.WithHyphenPrefixedParameters(true),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.BindTo(output{stdout}, (*io.Writer)(nil)),
+		exactStrings,
+	)
+	command, err := parser.Parse(escapeNegativeNumbers(args))
+	if err != nil {
+		return usageError(err)
+	}
+	return command.Run()
+}
+
+func usageError(err error) error {
+	help := "tabletd --help"
+	if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && parse.Context.Selected() != nil {
+		help = parse.Context.Selected().FullPath() + " --help"
+	}
+	return &exitError{err, exitUsage, []string{"For usage, run: " + help}}
+}
+
+// report prints err, if any, and returns the exit code.
+func report(stderr io.Writer, err error) int {
+	if err == nil || errors.Is(err, errReaderLeft) {
+		return exitDone
+	}
+	exit, ok := errors.AsType[*exitError](err)
+	if !ok {
+		exit = &exitError{code: exitFailed}
+	}
+	text := "tabletd: " + printable(err.Error()) + "\n"
+	for _, line := range exit.advice {
+		text += "  " + printable(line) + "\n"
+	}
+	_, _ = fmt.Fprint(stderr, text) // there is nowhere else to say it
+	return exit.code
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"tabletd/thrift"
+	"tabletd/thrift/admin"
+)
+
+// waiting has the flags of a command that failing minor compactions can refuse.
+type waiting struct {
+	Wait duration `placeholder:"DURATION" help:"Keep trying this long for a repair. Without it, make one attempt."`
+	connection
+}
+
+func (w *waiting) attempt(ctx context.Context, table string, call func(ctx context.Context, client *thrift.Client, waitMs int64) error) error {
+	wait := time.Duration(w.Wait)
+	ctx, cancel := context.WithDeadline(ctx, time.Now().Add(wait).Add(callTimeout))
+	defer cancel()
+	return w.with(ctx, func(client *thrift.Client) error {
+		return explainRefusal(call(ctx, client, wait.Milliseconds()), table)
+	})
+}
+
+// selection has the arguments of a command on some of a table's tablets.
+type selection struct {
+	Table string  `arg:""`
+	Row   escaped `placeholder:"ROW" help:"Only the tablet that holds this row. Without it, all."`
+	waiting
+}
+
+type tabletCall func(*admin.TabletAdminClient, context.Context, []byte, string, *admin.TabletOptions) error
+
+func (s *selection) apply(ctx context.Context, call tabletCall) error {
+	return s.attempt(ctx, s.Table, func(ctx context.Context, client *thrift.Client, waitMs int64) error {
+		return call(client.Admin, ctx, client.Credential, s.Table, &admin.TabletOptions{Row: s.Row, WaitMs: &waitMs})
+	})
+}
+
+type (
+	flushCommand  struct{ selection }
+	unloadCommand struct{ selection }
+	loadCommand   struct{ selection }
+)
+
+func (c *flushCommand) Run(ctx context.Context) error {
+	return c.apply(ctx, (*admin.TabletAdminClient).Flush)
+}
+
+func (c *unloadCommand) Run(ctx context.Context) error {
+	return c.apply(ctx, (*admin.TabletAdminClient).Unload)
+}
+
+func (c *loadCommand) Run(ctx context.Context) error {
+	return c.apply(ctx, (*admin.TabletAdminClient).Load)
+}
+
+type splitCommand struct {
+	Table string    `arg:""`
+	Rows  []escaped `arg:"" name:"row"`
+	waiting
+}
+
+func (c *splitCommand) Run(ctx context.Context) error {
+	rows := make([][]byte, len(c.Rows))
+	for i, row := range c.Rows {
+		rows[i] = row
+	}
+	return c.attempt(ctx, c.Table, func(ctx context.Context, client *thrift.Client, waitMs int64) error {
+		return client.Admin.Split(ctx, client.Credential, c.Table, rows, waitMs)
+	})
+}
