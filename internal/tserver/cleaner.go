@@ -79,8 +79,9 @@ func (c *cleaner) keepStray(file catalog.File) {
 func (c *cleaner) run(ctx context.Context) {
 	c.sweepWanted.Store(true)
 	var logged time.Time
+	garbage := c.server.catalog.GarbageMade()
 	for failures := 0; ; {
-		garbage, began := c.server.catalog.GarbageMade(), time.Now()
+		began := time.Now()
 		err := c.pass(ctx, false)
 		rest := restFactor * time.Since(began)
 		if failures++; err == nil {
@@ -102,6 +103,7 @@ func (c *cleaner) run(ctx context.Context) {
 		}
 		select {
 		case <-garbage:
+			garbage = c.server.catalog.GarbageMade()
 			c.sweepWanted.Store(true)
 		default:
 		}

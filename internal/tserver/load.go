@@ -71,7 +71,6 @@ func (s *Server) load(ctx context.Context, records []*catalog.Tablet, asked bool
 	byTable := map[*table][]*loading{}
 	byLog := map[catalog.RunID]map[catalog.TabletID]*loading{}
 	for _, id := range s.claim(records) {
-		// With the claim made, no one else alters what the record says of its data.
 		record := s.catalog.Tablet(id)
 		var t *table
 		if record != nil {
@@ -121,7 +120,7 @@ func (s *Server) endLoad(id catalog.TabletID, cause *minc.Error) (first bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.mu.loading, id)
-	if cause == nil {
+	if cause == nil || s.mu.hosted[id] != nil {
 		return false
 	}
 	now := time.Now()
@@ -193,7 +192,7 @@ func (l *loading) finish(ctx context.Context, asked bool, hung *hungVolumes) err
 		Tablets: []catalog.TabletID{l.id},
 		Build: func(e *catalog.Edit) error {
 			current := e.Tablets[0]
-			if e.Meta.Tables[current.Table].Offline || current.Unloaded && !asked || current.Epoch != l.record.Epoch {
+			if e.Meta.Tables[current.Table].Offline || current.Unloaded && !asked || l.overtaken(current) {
 				return errNotWanted
 			}
 			updated = e.Update(current)
@@ -217,6 +216,13 @@ func (l *loading) finish(ctx context.Context, asked bool, hung *hungVolumes) err
 		return nil
 	}
 	return l.fail(ctx, &minc.Error{Reason: minc.ReasonCatalog, Err: err})
+}
+
+// overtaken reports whether the tablet has been served since its record was read.
+// An earlier load whose commit was unsettled can take effect at any time.
+func (l *loading) overtaken(current *catalog.Tablet) bool {
+	return l.server.hostedNow(l.id) != nil || current.Epoch != l.record.Epoch || current.FlushedSeq != l.record.FlushedSeq ||
+		!slices.EqualFunc(current.Files, l.record.Files, catalog.Ref.Same)
 }
 
 func (l *loading) fail(ctx context.Context, err error) error {

@@ -18,7 +18,10 @@ import (
 // compactionPoll spaces out a waiter's looks at a table that changes constantly.
 const compactionPoll = 10 * time.Millisecond
 
-var errInputsGone = errors.New("the majc's inputs are no longer listed")
+var (
+	errInputsGone      = errors.New("the majc's inputs are no longer listed")
+	errStillCompacting = errors.New("the compaction stays queued")
+)
 
 // review starts whatever split or majc the tablet's files call for. It does not wait.
 func (h *hosted) review() {
@@ -190,7 +193,31 @@ func (s *Server) forgetFinishedCompactions(ctx context.Context, id catalog.Table
 }
 
 // AwaitCompaction waits until every tablet that overlaps rows has run a request.
+// It gives up only after a whole wait in which majcs failed or made no progress.
 func (s *Server) AwaitCompaction(ctx context.Context, id catalog.TableID, request uint64, rows cell.Extent, wait time.Duration) error {
+	for {
+		before := s.majcProgress()
+		err := s.awaitCompaction(ctx, id, request, rows, wait)
+		if !errors.Is(err, errStillCompacting) || ctx.Err() != nil || s.majcProgress() == before {
+			return err
+		}
+	}
+}
+
+// majcProgress is a number that changes while any majc gets on.
+func (s *Server) majcProgress() (progress uint64) {
+	for _, t := range s.allTables() {
+		progress += t.counts()[counter{metric: majcsDone}] << 40
+	}
+	for _, c := range s.Compactions() {
+		if !c.Minor {
+			progress += uint64(c.EntriesRead)
+		}
+	}
+	return progress
+}
+
+func (s *Server) awaitCompaction(ctx context.Context, id catalog.TableID, request uint64, rows cell.Extent, wait time.Duration) error {
 	ctx, cancel := s.withWait(ctx, wait)
 	defer cancel()
 	for {
@@ -220,7 +247,7 @@ func (s *Server) AwaitCompaction(ctx context.Context, id catalog.TableID, reques
 		if ctx.Err() != nil && failure != nil {
 			return fmt.Errorf("%w; the compaction is failing (%s), and is retried until it is cancelled: %w", context.Cause(ctx), failure.Reason, failure.Err)
 		} else if ctx.Err() != nil {
-			return fmt.Errorf("%w; the compaction goes on", context.Cause(ctx))
+			return fmt.Errorf("%w; %w", context.Cause(ctx), errStillCompacting)
 		}
 		if await(ctx, changed) == nil {
 			_ = pause(ctx, compactionPoll) // the next round reports the end of ctx
