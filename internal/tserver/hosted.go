@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"tabletd/cell"
@@ -23,6 +24,8 @@ type hosted struct {
 	majc   *majc.Task
 	// epoch is set before the tablet is published.
 	epoch uint64
+	// depth is depthOf its record, and 0 once it is unhosted.
+	depth atomic.Int32
 
 	mu struct {
 		sync.Mutex
@@ -64,6 +67,7 @@ func (h *hosted) record() *catalog.Tablet { return h.server.catalog.Tablet(h.id)
 func (h *hosted) host(record *catalog.Tablet) {
 	s := h.server
 	h.epoch = record.Epoch
+	h.depth.Store(int32(depthOf(record)))
 	h.noteSpills(record)
 	err := h.Open(record.Epoch)
 	s.mu.Lock()
@@ -95,6 +99,7 @@ func (h *hosted) unhost() {
 	}
 	s.mu.Unlock()
 	h.majc.Stop()
+	h.depth.Store(0)
 	h.noteSpills(&catalog.Tablet{})
 	h.mu.Lock()
 	h.mu.gone = true
@@ -135,6 +140,8 @@ func (h *hosted) update(ctx context.Context, edit func(*catalog.Meta, *catalog.T
 		Settled: func(applied bool) {
 			if !applied {
 				updated = nil
+			} else {
+				h.depth.Store(int32(depthOf(updated)))
 			}
 			settled(updated)
 		},

@@ -59,6 +59,7 @@ var (
 	splitFailed   = newPlainCounter("split_failed_total", "Splits by size that failed while mincs worked.")
 	loadFailed    = newPlainCounter("load_failed_total", "Tablets that went to state error.")
 	writesHeld    = newPlainCounter("writes_held_total", "Writes that waited for memory, log space or the spill quota.")
+	writesSlowed  = newPlainCounter("writes_slowed_total", "Writes paced because major compactions were behind.")
 	writesRefused = newPlainCounter("writes_refused_total", "Writes refused after tserver.hold.time.max.")
 
 	failingDesc = describe("minc_failing_tablets", "Tablets whose latest minor compaction failed.", "table")

@@ -40,6 +40,8 @@ type table struct {
 		sync.Mutex
 		counts map[counter]uint64
 		logged map[counter]time.Time
+		// pacedUntil is when the writes that throttle has slowed will all have gone.
+		pacedUntil time.Time
 		// seen is what the table's tablets were last told of.
 		seenSettings *Settings
 		seenRecord   *catalog.Table

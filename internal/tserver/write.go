@@ -96,6 +96,9 @@ func (w *writer) round(ctx context.Context) error {
 	if err := w.route(ctx, &r); err != nil {
 		return err
 	}
+	if err := w.table.throttle(ctx, r.parts); err != nil {
+		return err
+	}
 	gated, err := w.store(ctx, r.parts, max(limits.HoldTimeout, minLogTimeout))
 	if s.budget.used.Load() > limits.MemoryBytes/2 {
 		s.budget.press()
