@@ -93,6 +93,15 @@ func CheckSite(properties map[string]string) (warnings []string, err error) {
 	return warnings, nil
 }
 
+// Unknown reports whether key means nothing to tabletd and, if so, the known
+// key that is most like it.
+func Unknown(key string) (nearestKnown string, unknown bool) {
+	if lookup(key) != nil {
+		return "", false
+	}
+	return nearest(key, siteScope), true
+}
+
 func checkText(key, value string) error {
 	switch {
 	case len(key) > maxKeyBytes:
