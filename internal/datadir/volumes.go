@@ -34,8 +34,11 @@ type Volume struct {
 	URI, Dir string
 }
 
+// LogsDir returns the directory that holds the logs.
+func (v *Volume) LogsDir() string { return filepath.Join(v.Dir, logsDir) }
+
 // LogDir returns the directory of a run's log.
-func (v *Volume) LogDir(run catalog.RunID) string { return filepath.Join(v.Dir, logsDir, string(run)) }
+func (v *Volume) LogDir(run catalog.RunID) string { return filepath.Join(v.LogsDir(), string(run)) }
 
 // FileName names the nth file that a run writes.
 func FileName(spill bool, table catalog.TableID, run catalog.RunID, n uint64) string {
