@@ -19,6 +19,7 @@ import (
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/catalog/embedded"
+	"tabletd/internal/guard"
 	"tabletd/volume"
 )
 
@@ -52,6 +53,7 @@ type Options struct {
 
 // Open locks a directory and opens its catalog.
 func Open(ctx context.Context, o Options) (_ *Dir, err error) {
+	o.FS = guard.FS(o.FS)
 	d := &Dir{FS: o.FS}
 	if d.Path, err = filepath.Abs(o.Path); err != nil {
 		return nil, err

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"tabletd/internal/faultfs"
+	"tabletd/internal/guard"
 	"tabletd/volume"
 )
 
@@ -30,7 +31,7 @@ type placed struct {
 // sample returns a log of three segments, closed or as a kill leaves it.
 func sample(t testing.TB, closed bool) (*faultfs.Mem, []placed) {
 	disk := faultfs.NewMem()
-	l, err := create(logDir{guardedFS{disk}, testDir, testID}, salt{1, 2, 3}, Options{SegmentBytes: 300})
+	l, err := create(logDir{guard.FS(disk), testDir, testID}, salt{1, 2, 3}, Options{SegmentBytes: 300})
 	must(t, err)
 	var records []placed
 	number, offset := uint64(1), blockBytes

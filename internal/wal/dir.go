@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"tabletd/internal/guard"
 	"tabletd/volume"
 )
 
@@ -19,7 +20,7 @@ const (
 
 // logDir is one log's directory.
 type logDir struct {
-	fs       guardedFS
+	fs       volume.FS
 	path, id string
 }
 
@@ -49,7 +50,7 @@ func ignoreMissing(err error) error {
 // Size returns the length of a log's files, spares and pre-written space
 // included. A missing directory is an error that matches fs.ErrNotExist.
 func Size(fs volume.FS, dir string) (int64, error) {
-	entries, err := guardedFS{fs}.ReadDir(dir)
+	entries, err := guard.FS(fs).ReadDir(dir)
 	if err != nil {
 		return 0, fmt.Errorf("size of log: %w", err)
 	}
@@ -66,7 +67,7 @@ func Size(fs volume.FS, dir string) (int64, error) {
 // are already gone, so it can be repeated after a crash. A file that is not the
 // log's is left alone, and is an error.
 func Remove(fs volume.FS, dir string) error {
-	if err := (logDir{fs: guardedFS{fs}, path: filepath.Clean(dir)}).removeAll(); err != nil {
+	if err := (logDir{fs: guard.FS(fs), path: filepath.Clean(dir)}).removeAll(); err != nil {
 		return fmt.Errorf("remove log %s: %w", dir, err)
 	}
 	return nil

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"tabletd/cell"
+	"tabletd/internal/guard"
 	"tabletd/volume"
 )
 
@@ -108,7 +109,7 @@ type span struct{ start, end int }
 func Create(fs volume.FS, dir, id string, opts Options) (*Log, error) {
 	var s salt
 	_, _ = rand.Read(s[:]) // never fails
-	l, err := create(logDir{guardedFS{fs}, filepath.Clean(dir), id}, s, opts)
+	l, err := create(logDir{guard.FS(fs), filepath.Clean(dir), id}, s, opts)
 	if err != nil {
 		return nil, fmt.Errorf("create log %s: %w", dir, err)
 	}

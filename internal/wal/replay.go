@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"tabletd/internal/guard"
 	"tabletd/volume"
 )
 
@@ -57,7 +58,7 @@ type pass struct {
 }
 
 func newPass(mode passMode, fs volume.FS, dir, id string, fn func([]byte) error) *pass {
-	return &pass{mode: mode, dir: logDir{guardedFS{fs}, filepath.Clean(dir), id}, deliver: fn}
+	return &pass{mode: mode, dir: logDir{guard.FS(fs), filepath.Clean(dir), id}, deliver: fn}
 }
 
 // damage returns the error that ends the pass, or nil if it is to go on.

@@ -1,4 +1,4 @@
-package wal
+package guard
 
 import (
 	"fmt"
@@ -7,13 +7,25 @@ import (
 	"tabletd/volume"
 )
 
-// guardedFS is the part of volume.FS that the log uses, with panics turned
-// into errors.
+// FS returns fs with its panics, and those of its files, turned into errors. A
+// short write becomes an error too. Callers then need only their usual paths for
+// errors, on whichever goroutine they run.
+func FS(fs volume.FS) volume.FS {
+	if _, guarded := fs.(guardedFS); guarded {
+		return fs
+	}
+	return guardedFS{fs}
+}
+
 type guardedFS struct{ fs volume.FS }
 
-// guardedFile is the same for a file. It also makes a short write an error.
 type guardedFile struct {
 	file volume.File
+	path string
+}
+
+type guardedLock struct {
+	lock io.Closer
 	path string
 }
 
@@ -21,6 +33,25 @@ func catch(err *error, op, path string) {
 	if p := recover(); p != nil {
 		*err = fmt.Errorf("%s %s: panic: %v", op, path, p)
 	}
+}
+
+func (g guardedFS) Lock(path string) (_ io.Closer, err error) {
+	defer catch(&err, "lock", path)
+	lock, err := g.fs.Lock(path)
+	if err != nil {
+		return nil, err
+	}
+	return guardedLock{lock, path}, nil
+}
+
+func (g guardedLock) Close() (err error) {
+	defer catch(&err, "unlock", g.path)
+	return g.lock.Close()
+}
+
+func (g guardedFS) Space(dir string) (_ volume.Space, err error) {
+	defer catch(&err, "measure", dir)
+	return g.fs.Space(dir)
 }
 
 func (g guardedFS) OpenFile(path string, flag int) (_ volume.File, err error) {
