@@ -54,7 +54,7 @@ type Host interface {
 	Split(ctx context.Context, table catalog.TableID, rows [][]byte, wait time.Duration) error
 	Merge(ctx context.Context, table catalog.TableID, rows cell.Extent, wait time.Duration) error
 	DeleteRows(ctx context.Context, table catalog.TableID, rows cell.Extent, wait time.Duration) error
-	Unload(ctx context.Context, table catalog.TableID, rows cell.Extent, wait time.Duration) error
+	Unload(ctx context.Context, table catalog.TableID, row []byte, wait time.Duration) error
 	Load(ctx context.Context, table catalog.TableID, rows cell.Extent) error
 	// Offline closes all tablets and marks the table offline, unless wanted is
 	// set and false by then.

@@ -151,11 +151,7 @@ func (m *Manager) Unload(ctx context.Context, who security.Principal, name strin
 	if err != nil {
 		return err
 	}
-	rows, err := m.tabletOf(p, row)
-	if err != nil {
-		return err
-	}
-	return m.explain(p, m.host.Unload(ctx, p.table.ID, rows, wait))
+	return m.explain(p, m.host.Unload(ctx, p.table.ID, row, wait))
 }
 
 // Load opens the tablet that holds row, or all if row is nil. It keeps trying

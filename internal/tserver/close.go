@@ -98,11 +98,17 @@ func (h *hosted) release(ctx context.Context, op operation) error {
 	}})
 }
 
-// Unload closes each tablet that overlaps rows and can be closed. It stays
-// unloaded, across restarts, until Load.
-func (s *Server) Unload(ctx context.Context, id catalog.TableID, rows cell.Extent, wait time.Duration) error {
+// Unload closes the tablet that holds row or, if row is nil, each one that can be
+// closed. It stays unloaded, across restarts, until Load.
+func (s *Server) Unload(ctx context.Context, id catalog.TableID, row []byte, wait time.Duration) error {
 	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
-		records := s.catalog.Tablets(id, rows)
+		// Each try looks the row up anew. If its tablet has split, the other half must stay loaded.
+		var records []*catalog.Tablet
+		if row == nil {
+			records = s.catalog.Tablets(id, cell.Extent{})
+		} else if record := s.catalog.Locate(id, row); record != nil {
+			records = append(records, record)
+		}
 		if len(records) == 0 {
 			return nil, ErrTableGone
 		}
