@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"tabletd/cell"
+	"tabletd/internal/logrecord"
 	"tabletd/memtable"
 	"tabletd/minc"
 )
@@ -257,8 +258,8 @@ func TestACloseFlushesTheWritesInFlight(t *testing.T) {
 }
 
 func FuzzRecover(f *testing.F) {
-	f.Add(recordHeader{tablet: 7, epoch: 1, seq: 1}.encode())
-	f.Add(append(recordHeader{seq: 2}.encode(), "\x0e\x01r\x00\x00\x00\x00\x7f\xff\xff\xff\xff\xff\xff\xfe\x02v"...))
+	f.Add(logrecord.Header{Tablet: 7, Epoch: 1, Seq: 1}.Encode())
+	f.Add(append(logrecord.Header{Seq: 2}.Encode(), "\x0e\x01r\x00\x00\x00\x00\x7f\xff\xff\xff\xff\xff\xff\xfe\x02v"...))
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		record, err := ParseRecord(payload)
 		if err != nil {

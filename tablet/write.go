@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tabletd/cell"
+	"tabletd/internal/logrecord"
 	"tabletd/memtable"
 )
 
@@ -67,14 +68,14 @@ func (t *Tablet) Begin(ctx context.Context, batch *memtable.Batch, o WriteOption
 	}
 	t.budget.AddUsed(batch.Cost())
 	if t.logicalTime {
-		batch.Stamp(header.clock-int64(batch.Mutations())+1, 1)
+		batch.Stamp(header.Clock-int64(batch.Mutations())+1, 1)
 	} else {
-		batch.Stamp(header.clock, 0)
+		batch.Stamp(header.Clock, 0)
 	}
 	if o.Durability == cell.DurabilityNone {
 		return w, nil
 	}
-	entry, err := t.log.Append(ctx, o.Durability, header.encode(), batch.Bytes())
+	entry, err := t.log.Append(ctx, o.Durability, header.Encode(), batch.Bytes())
 	if err != nil {
 		w.err = err
 		w.markReady()
@@ -86,15 +87,15 @@ func (t *Tablet) Begin(ctx context.Context, batch *memtable.Batch, o WriteOption
 }
 
 // admit takes a write through the gate, and gives it its place and its time.
-func (t *Tablet) admit(w *Write, o WriteOptions) (recordHeader, error) {
+func (t *Tablet) admit(w *Write, o WriteOptions) (logrecord.Header, error) {
 	now := time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
 	case t.mu.gate != nil:
-		return recordHeader{}, ErrGated
+		return logrecord.Header{}, ErrGated
 	case t.mu.state != Open:
-		return recordHeader{}, ErrClosed
+		return logrecord.Header{}, ErrClosed
 	case t.logicalTime:
 		t.mu.clock += int64(w.batch.Mutations())
 	default:
@@ -109,7 +110,7 @@ func (t *Tablet) admit(w *Write, o WriteOptions) (recordHeader, error) {
 	t.mu.lastSeq++
 	w.seq, t.mu.lastWrite = t.mu.lastSeq, now
 	t.mu.inFlight = append(t.mu.inFlight, w)
-	return recordHeader{tablet: t.id, epoch: t.mu.epoch, seq: w.seq, clock: t.mu.clock}, nil
+	return logrecord.Header{Tablet: t.id, Epoch: t.mu.epoch, Seq: w.seq, Clock: t.mu.clock}, nil
 }
 
 // Finish waits for the log, and makes writes visible. Those of several tablets

@@ -1,0 +1,45 @@
+// Package logrecord is the format of what a tablet puts in the log: a header,
+// then the cells of one write. docs/formats/log.md draws it.
+package logrecord
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+)
+
+const (
+	version   = 1
+	headerLen = 1 + 4*8
+)
+
+// ErrTooShort is for a payload that cannot hold a header.
+var ErrTooShort = errors.New("too short")
+
+// Header says whose a write is, and where it falls among that tablet's.
+type Header struct {
+	Tablet, Epoch, Seq uint64
+	// Clock is the tablet's after the write.
+	Clock int64
+}
+
+// Encode returns the bytes that go before the cells.
+func (h Header) Encode() []byte {
+	b := append(make([]byte, 0, headerLen), version)
+	for _, field := range [...]uint64{h.Tablet, h.Epoch, h.Seq, uint64(h.Clock)} {
+		b = binary.BigEndian.AppendUint64(b, field)
+	}
+	return b
+}
+
+// Parse splits a payload, which cells points into.
+func Parse(payload []byte) (h Header, cells []byte, err error) {
+	if len(payload) > 0 && payload[0] != version {
+		return h, nil, fmt.Errorf("a log record has format version %d, and this tabletd reads version %d", payload[0], version)
+	}
+	if len(payload) < headerLen {
+		return h, nil, fmt.Errorf("a log record of %d bytes is %w", len(payload), ErrTooShort)
+	}
+	field := func(i int) uint64 { return binary.BigEndian.Uint64(payload[1+8*i:]) }
+	return Header{field(0), field(1), field(2), int64(field(3))}, payload[headerLen:], nil
+}
