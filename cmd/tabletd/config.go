@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"tabletd/internal/config"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
 )
@@ -38,19 +39,25 @@ type changing struct {
 	scoped
 }
 
-func (c *changing) change(ctx context.Context, set map[string]string, unset []string) error {
-	return c.with(ctx, func(client *thrift.Client) error {
-		return client.Admin.UpdateConfig(ctx, client.Credential, c.scope(), &admin.ConfigChange{ToSet: set, ToUnset: unset, Force: c.Force})
-	})
-}
-
 type configSetCommand struct {
 	Properties []property `arg:"" name:"key=value"`
 	changing
 }
 
 func (c *configSetCommand) Run(ctx context.Context) error {
-	return c.change(ctx, propertyMap(c.Properties), nil)
+	return c.with(ctx, func(client *thrift.Client) error {
+		change := &admin.ConfigChange{ToSet: propertyMap(c.Properties), Force: c.Force}
+		if err := client.Admin.UpdateConfig(ctx, client.Credential, c.scope(), change); err != nil {
+			return err
+		}
+		// Like Accumulo, the server stores unknown keys. From a person, one is likely a slip.
+		for _, key := range slices.Sorted(maps.Keys(change.ToSet)) {
+			if nearest, unknown := config.Unknown(key); unknown {
+				warn("unknown property %s is stored, but has no effect; the nearest known one is %s", key, nearest)
+			}
+		}
+		return nil
+	})
 }
 
 type configUnsetCommand struct {
@@ -65,7 +72,35 @@ func (c *configUnsetCommand) Validate() error {
 	return nil
 }
 
-func (c *configUnsetCommand) Run(ctx context.Context) error { return c.change(ctx, nil, c.Keys) }
+func (c *configUnsetCommand) Run(ctx context.Context) error {
+	return c.with(ctx, func(client *thrift.Client) error {
+		// This serves only the warnings, so the right to read is not required.
+		before, unread := client.Admin.GetConfig(ctx, client.Credential, c.scope())
+		change := &admin.ConfigChange{ToUnset: c.Keys, Force: c.Force}
+		if err := client.Admin.UpdateConfig(ctx, client.Credential, c.scope(), change); err != nil {
+			return err
+		}
+		if unread == nil {
+			warnOfKeysNotSet(c.Keys, before)
+		}
+		return nil
+	})
+}
+
+// warnOfKeysNotSet keeps a repair that removed nothing from looking like one that worked.
+func warnOfKeysNotSet(keys []string, before *admin.Config) {
+	for _, key := range keys {
+		_, own := before.Own[key]
+		_, inherited := before.Effective[key]
+		switch hidden := len(config.Public(map[string]string{key: ""})) == 0; {
+		case own || hidden:
+		case inherited:
+			warn("%s was not set here; its value comes from the namespace, the system, the site or the defaults", key)
+		default:
+			warn("%s was not set", key)
+		}
+	}
+}
 
 type configGetCommand struct {
 	Keys []string `arg:"" optional:"" name:"key" help:"Print only these, and exit 1 if one has no value."`
@@ -76,17 +111,17 @@ type configGetCommand struct {
 
 func (c *configGetCommand) Run(ctx context.Context, out io.Writer) error {
 	return c.with(ctx, func(client *thrift.Client) error {
-		config, err := client.Admin.GetConfig(ctx, client.Credential, c.scope())
+		found, err := client.Admin.GetConfig(ctx, client.Credential, c.scope())
 		if err != nil {
 			return err
 		}
-		properties := config.Effective
+		properties := found.Effective
 		if c.Own {
-			properties = config.Own
+			properties = found.Own
 		}
 		for _, key := range c.Keys {
 			if _, ok := properties[key]; !ok {
-				return fmt.Errorf("property %s has no value here", key)
+				return fmt.Errorf("property %s has no value here, or may hold a secret", key)
 			}
 		}
 		shown := map[string]string{}

@@ -69,11 +69,11 @@ func explainRefusal(err error, table string) error {
 	}
 	var advice []string
 	if f := refused.Failure; f != nil {
-		advice = append(advice, "Failing: "+failureHistory(f), repairAdvice(f, table))
+		advice = append(advice, "Failing "+failureHistory(f), repairAdvice(f, table))
 	}
 	advice = append(advice, "To watch: tabletd tablets "+table,
-		"Retries go on by themselves. Once it is repaired, run this command again; --wait 5m waits for the repair.")
-	return &exitError{&serverError{"refused: " + refused.Msg, err}, exitRefused, advice}
+		"After the repair, run this command again. With --wait 5m it waits for the repair.")
+	return &exitError{&serverError{refused.Msg, err}, exitRefused, advice}
 }
 
 func failureHistory(f *admin.Failure) string {

@@ -35,7 +35,11 @@ type commands struct {
 	Split   splitCommand   `cmd:"" group:"client" help:"Split tablets so that each row ends one."`
 	Config  configCommand  `cmd:"" group:"client" help:"Change, show and check properties."`
 
+	Check         checkCommand         `cmd:"" group:"offline" help:"Verify the catalog, the files and the logs, and list orphans."`
+	Salvage       salvageCommand       `cmd:"" group:"offline" help:"Recover what is left of damaged logs, or give up a lost file."`
 	ResetPassword resetPasswordCommand `cmd:"" group:"offline" help:"Set a user's password, from TABLETD_PASSWORD or standard input."`
+
+	Stress stressCommand `cmd:"" group:"testing" help:"Show that no acknowledged write is lost or doubled."`
 }
 
 const (
@@ -70,7 +74,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		kong.Description("A tablet server that speaks Accumulo's Thrift proxy protocol.\n\n"+
 			`Type any byte of a row or a cell as \xNN, and a backslash as \\. `+
 			"Exit codes: 0 done, 1 failed, 2 wrong usage, 3 refused because minor compactions fail."),
-		kong.Groups{"server": "Server:", "client": "With a running server:", "offline": "With the server stopped:", "connection": "Connection:"},
+		kong.Groups{"server": "Server:", "client": "With a running server:", "offline": "With the server stopped:", "testing": "Testing:", "connection": "Connection:"},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Vars{"data_dir": "./tabletd-data", "address": defaultAddress},
 		kong.WithHyphenPrefixedParameters(true),
@@ -102,10 +106,24 @@ func report(stderr io.Writer, err error) int {
 	if !ok {
 		exit = &exitError{code: exitFailed}
 	}
-	text := "tabletd: " + printable(err.Error()) + "\n"
+	text := errorLines(err)
 	for _, line := range exit.advice {
 		text += "  " + printable(line) + "\n"
 	}
 	_, _ = fmt.Fprint(stderr, text) // there is nowhere else to say it
 	return exit.code
+}
+
+// errorLines gives each part of an errors.Join a line. Any other newline in an
+// error is someone's text, and is escaped.
+func errorLines(err error) string {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+		return "tabletd: " + printable(err.Error()) + "\n"
+	}
+	var text string
+	for _, part := range joined.Unwrap() {
+		text += errorLines(part)
+	}
+	return text
 }

@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"tabletd/thrift"
@@ -49,7 +52,20 @@ func (c *flushCommand) Run(ctx context.Context) error {
 }
 
 func (c *unloadCommand) Run(ctx context.Context) error {
-	return c.apply(ctx, (*admin.TabletAdminClient).Unload)
+	var unloaded int
+	err := c.apply(ctx, func(service *admin.TabletAdminClient, ctx context.Context, credential []byte, table string, options *admin.TabletOptions) error {
+		err := service.Unload(ctx, credential, table, options)
+		if _, refused := errors.AsType[*admin.Refused](err); refused && c.Row == nil {
+			// Tablets close one by one, so a refusal can leave the healthy ones out of service.
+			tablets, _ := service.Tablets(ctx, credential, table) // only for the advice
+			unloaded = len(slices.DeleteFunc(tablets, func(t *admin.TabletInfo) bool { return t.State != "unloaded" }))
+		}
+		return err
+	})
+	if exit, ok := errors.AsType[*exitError](err); ok && unloaded > 0 {
+		exit.advice = append(exit.advice, fmt.Sprintf("Other tablets are unloaded (%d). To serve them meanwhile: tabletd load %s", unloaded, c.Table))
+	}
+	return err
 }
 
 func (c *loadCommand) Run(ctx context.Context) error {

@@ -3,7 +3,9 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"os"
 	"strings"
 	"syscall"
 	"time"
@@ -34,6 +36,10 @@ func printable(text string) string {
 		parts[i] = cell.Escape([]byte(part))
 	}
 	return strings.Join(parts, `\`)
+}
+
+func warn(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "tabletd: warning:", printable(fmt.Sprintf(format, args...)))
 }
 
 // writeJSON prints a value whose strings are printable already.

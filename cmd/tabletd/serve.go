@@ -25,7 +25,7 @@ type serveCommand struct {
 	DataDir       string     `default:"${data_dir}" help:"Holds the catalog and, unless properties name other volumes, the log and the files."`
 	Listen        string     `default:"${address}" help:"The Thrift address. Port 0 takes a free port."`
 	HTTPListen    string     `name:"http-listen" default:"127.0.0.1:9995" help:"The address of metrics and health."`
-	Config        string     `placeholder:"FILE" help:"A Java properties file of site properties."`
+	Config        *string    `placeholder:"FILE" help:"A Java properties file of site properties."`
 	Set           []property `placeholder:"KEY=VALUE" sep:"none" help:"A site property, which overrides --config. May be repeated."`
 	ShutdownGrace duration   `default:"30s" help:"How long a shutdown retries tablets whose minor compactions fail."`
 }
@@ -81,10 +81,10 @@ type addresses struct {
 }
 
 func (c *serveCommand) properties() (map[string]string, error) {
-	if c.Config == "" {
+	if c.Config == nil {
 		return propertyMap(c.Set), nil
 	}
-	properties, err := config.LoadFile(c.Config)
+	properties, err := config.LoadFile(*c.Config)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 
 	"tabletd/cell"
+	"tabletd/internal/catalog"
 	"tabletd/internal/codec"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
@@ -39,7 +40,7 @@ func (c *tabletsCommand) Run(ctx context.Context, out io.Writer) error {
 func (c *tabletsCommand) writeText(out io.Writer, tablets []*admin.TabletInfo) error {
 	var text, failures bytes.Buffer
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(columns, "ROWS\tSTATE\tFILES\tSPILLS\tFAILING") // into memory, as below
+	_, _ = fmt.Fprintln(columns, "TABLET\tROWS\tSTATE\tFILES\tSPILLS\tFAILING") // into memory, as below
 	for _, t := range tablets {
 		rows, failing := "("+formatEnd(t.PrevEndRow, "-inf")+", "+formatEnd(t.EndRow, "+inf")+"]", "-"
 		if f := t.MajcFailure; f != nil {
@@ -50,7 +51,7 @@ func (c *tabletsCommand) writeText(out io.Writer, tablets []*admin.TabletInfo) e
 			failing = printable(f.Reason)
 			fmt.Fprintf(&failures, "\n%s fails %s\n  %s\n  %s\n", rows, printable(failureHistory(f)), printable(f.Message), printable(repairAdvice(f, c.Table)))
 		}
-		_, _ = fmt.Fprintf(columns, "%s\t%s\t%d\t%d\t%s\n", rows, printable(t.State), t.Files, t.Spills, failing)
+		_, _ = fmt.Fprintf(columns, "%s\t%s\t%s\t%d\t%d\t%s\n", catalog.TabletID(t.ID), rows, printable(t.State), t.Files, t.Spills, failing)
 	}
 	_ = columns.Flush()
 	_, err := io.Copy(out, io.MultiReader(&text, &failures))
@@ -65,7 +66,7 @@ func formatEnd(row []byte, unbounded string) string {
 }
 
 type tabletView struct {
-	ID            int64        `json:"id"`
+	ID            string       `json:"id"`
 	PrevEndRow    *string      `json:"prevEndRow"`
 	EndRow        *string      `json:"endRow"`
 	Server        string       `json:"server"`
@@ -94,7 +95,7 @@ type failureView struct {
 
 func viewTablet(t *admin.TabletInfo) tabletView {
 	return tabletView{
-		ID: t.ID, PrevEndRow: viewEnd(t.PrevEndRow), EndRow: viewEnd(t.EndRow),
+		ID: catalog.TabletID(t.ID).String(), PrevEndRow: viewEnd(t.PrevEndRow), EndRow: viewEnd(t.EndRow),
 		Server: printable(t.Server), State: printable(t.State), FlushID: t.FlushId,
 		Files: t.Files, FileBytes: t.FileBytes, Spills: t.Spills, SpilledBytes: t.SpilledBytes,
 		MemtableBytes: t.MemtableBytes, ReservedBytes: t.ReservedBytes,
