@@ -1,0 +1,38 @@
+# `test` and `build` need only Go and make. .ci/run installs the tools of the other targets.
+
+GOLANGCI_LINT ?= golangci-lint
+# For each fuzz target: a time, or a count such as 2000x.
+FUZZ_TIME ?= 5s
+
+.PHONY: test build generate lint race fuzz bench bench-quick soak
+
+test:
+	go test ./...
+
+build:
+	go build -o bin/tabletd ./cmd/tabletd
+
+# Needs the Thrift compiler 0.22, as $THRIFT or on the path.
+generate:
+	scripts/generate.sh
+
+lint:
+	go vet ./...
+	$(GOLANGCI_LINT) run ./...
+	cd bench && go vet ./...
+	cd bench && $(GOLANGCI_LINT) run ./...
+
+race:
+	go test -race -timeout 20m ./...
+
+fuzz:
+	scripts/fuzz.sh $(FUZZ_TIME)
+
+bench:
+	cd bench && go run .
+
+bench-quick:
+	cd bench && go run . -quick
+
+soak:
+	go run ./cmd/tabletd stress soak $(SOAK_FLAGS)
