@@ -104,7 +104,7 @@ func (s *Server) start(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	dir, err := datadir.Open(ctx, datadir.Options{FS: o.FS, Path: o.DataDir, SetUp: o.addRoot})
+	dir, err := datadir.Open(ctx, datadir.Options{FS: o.FS, Path: o.DataDir, SetUp: o.addRoot, Limits: limits})
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@
 //   - One process at a time has a data directory open.
 //   - A directory that has ever held an instance is never given a new one, and a
 //     volume serves only the instance that its marker names (K5).
+//   - A newer format, or another instance's volume, is refused with nothing changed.
 //
 // An open directory's fields do not change, so the package holds no locks.
 package datadir
@@ -19,6 +20,7 @@ import (
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/catalog/embedded"
+	"tabletd/internal/config"
 	"tabletd/internal/guard"
 	"tabletd/volume"
 )
@@ -49,6 +51,9 @@ type Options struct {
 	SetUp func(*catalog.Meta) error
 	// ReadOnly takes the lock, and writes nothing else.
 	ReadOnly bool
+	// Limits names the volumes that will be mounted, so that a wrong one is
+	// refused before the directory is changed.
+	Limits config.Server
 }
 
 // Open locks a directory and opens its catalog.
@@ -80,6 +85,11 @@ func Open(ctx context.Context, o Options) (_ *Dir, err error) {
 			_ = d.Close() // the first error says more
 		}
 	}()
+	if !o.ReadOnly {
+		if err := d.vet(ctx, o.Limits); err != nil {
+			return nil, err
+		}
+	}
 	if err := d.openCatalog(ctx, o); err != nil {
 		return nil, fmt.Errorf("data directory %s: %w", d.Path, err)
 	}

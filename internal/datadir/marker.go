@@ -33,13 +33,28 @@ func readMarker(fsys volume.FS, dir string) (marker, error) {
 	}
 	defer func() { _ = file.Close() }() // only read
 	var m marker
-	if err := json.NewDecoder(io.NewSectionReader(file, 0, maxMarkerBytes)).Decode(&m); err != nil {
+	err = json.NewDecoder(io.NewSectionReader(file, 0, maxMarkerBytes)).Decode(&m)
+	// Decoding goes on past a field of another type, which a newer format may have.
+	if err != nil && m.Format <= markerFormat {
 		return marker{}, fmt.Errorf("read %s: %w", path, err)
 	}
 	if m.Format != markerFormat {
-		return marker{}, fmt.Errorf("%s has format version %d, and this tabletd reads version %d", path, m.Format, markerFormat)
+		return marker{}, fmt.Errorf("%s has format version %d, and this tabletd reads version %d: use the release that wrote it, or a later one",
+			path, m.Format, markerFormat)
 	}
 	return m, nil
+}
+
+// checkOwner refuses another instance's volume. An empty instance is one not yet created.
+func (m marker) checkOwner(instance string) error {
+	if m.Instance == instance {
+		return nil
+	}
+	ours := "instance " + instance
+	if instance == "" {
+		ours = "a new instance"
+	}
+	return fmt.Errorf("it belongs to instance %s, and this is %s; nothing was changed: use that instance's data directory, or another volume", m.Instance, ours)
 }
 
 func writeMarker(fsys volume.FS, dir string, m marker) error {

@@ -165,8 +165,8 @@ func (m *mounter) marker(uri, dir string) (marker, error) {
 	instance := m.dir.Catalog.Meta().Instance.ID
 	mark, err := readMarker(m.dir.FS, dir)
 	switch {
-	case err == nil && mark.Instance != instance:
-		return mark, fmt.Errorf("it belongs to instance %s, and this is instance %s; nothing was changed: use that instance's data directory, or another volume", mark.Instance, instance)
+	case err == nil:
+		return mark, mark.checkOwner(instance)
 	case !errors.Is(err, fs.ErrNotExist):
 		return mark, err
 	case m.inUseAt(uri):
