@@ -255,6 +255,9 @@ func (s *stack) fail(l *link, err error) error {
 
 // blame returns err as a failure of l's layer.
 func (l *link) blame(err error) *Error {
+	if !unwraps(err) {
+		err = ownError(fmt.Sprintf("its error, a %T, is or wraps a nil pointer, or otherwise panics when unwrapped", err))
+	}
 	e := &Error{Property: l.layer.property, Name: l.layer.Name, Class: l.layer.Class, Err: err}
 	var named *Error
 	if errors.As(err, &named) && named != nil {
@@ -273,6 +276,15 @@ func (l *link) blame(err error) *Error {
 	e.loggable = l.layer.class.builtin || own || inFactory
 	return e
 }
+
+// unwraps reports whether err's whole chain can be inspected. The stack's callers
+// will do that where nothing catches a panic.
+func unwraps(err error) (ok bool) {
+	defer func() { _ = recover() }()
+	return !errors.Is(err, errInNoChain)
+}
+
+var errInNoChain = errors.New("in no chain")
 
 // ownError is the stack's complaint about a layer. It quotes no cell.
 type ownError string
