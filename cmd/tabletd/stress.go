@@ -1,0 +1,198 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"tabletd/internal/stress"
+	"tabletd/thrift"
+	"tabletd/volume"
+)
+
+type stressCommand struct {
+	Ingest ingestCommand `cmd:"" help:"Write linked lists of cells to a running server, and record which were acknowledged."`
+	Verify verifyCommand `cmd:"" help:"Show that no cell of an ingest was lost or doubled."`
+	Soak   soakCommand   `cmd:"" help:"Ingest into servers of its own while killing and misconfiguring them, and verify."`
+}
+
+type stateFile struct {
+	State string `default:"./tabletd-stress.json" placeholder:"FILE" help:"The record of what was sent and acknowledged; ${default} if not given."`
+}
+
+// locked keeps two ingests from sending the same cells, and a verifier from
+// meeting cells that are newer than its record.
+func (f stateFile) locked(do func() error) error {
+	lock, err := volume.Local().Lock(f.State + ".lock")
+	if errors.Is(err, volume.ErrLocked) {
+		return fmt.Errorf("another `tabletd stress` is using %s", f.State)
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }() // exiting gives it up too
+	return do()
+}
+
+func untilInterrupt(ctx context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+}
+
+func seedOrRandom(seed *uint64) uint64 {
+	if seed == nil {
+		return rand.Uint64()
+	}
+	return *seed
+}
+
+type ingestCommand struct {
+	Table    string   `default:"stress" help:"The table to create. With a state file that exists, its table is used."`
+	Cells    uint64   `default:"1000000" help:"How many more cells to have acknowledged."`
+	Writers  int      `default:"4" help:"How many connections write at once."`
+	Batch    int      `default:"1000" help:"The cells in one write."`
+	Seed     *uint64  `help:"Fixes the rows of a new state file; random if not given."`
+	Patience duration `default:"5m" help:"How long to go on with no write acknowledged."`
+	stateFile
+	connection
+}
+
+func (c *ingestCommand) Validate() error {
+	if c.Writers < 1 || c.Writers > stress.MaxWriters || c.Batch < 1 || c.Batch > stress.MaxBatchCells || c.Cells > stress.MaxCells {
+		return fmt.Errorf("--writers is 1 to %d, --batch 1 to %d, and --cells at most %d", stress.MaxWriters, stress.MaxBatchCells, uint64(stress.MaxCells))
+	}
+	return nil
+}
+
+func (c *ingestCommand) Run(ctx context.Context, out io.Writer) error {
+	ctx, cancel := untilInterrupt(ctx)
+	defer cancel()
+	return c.locked(func() error {
+		return c.withClients(ctx, nil, func(clients []*thrift.Client) error {
+			ledger, err := c.openLedger(ctx, clients[0])
+			if err != nil {
+				return err
+			}
+			before, _ := ledger.Counts()
+			began := time.Now()
+			err = stress.Ingest(ctx, ledger, clients, stress.IngestOptions{
+				Cells: c.Cells, BatchCells: c.Batch, Patience: time.Duration(c.Patience),
+				Failed: func(err error) { warn("going on with new cells: %v", err) },
+			})
+			acknowledged, inDoubt := ledger.Counts()
+			_, printErr := fmt.Fprintf(out, "Wrote %d cells in %v. Table %s has %d acknowledged, and %d in doubt.\n",
+				acknowledged-before, time.Since(began).Round(time.Millisecond), printable(ledger.Table()), acknowledged, inDoubt)
+			if err != nil {
+				return err
+			}
+			return printErr
+		})
+	})
+}
+
+// withClients adds connections until each writer has one.
+func (c *ingestCommand) withClients(ctx context.Context, clients []*thrift.Client, do func([]*thrift.Client) error) error {
+	if len(clients) == c.Writers {
+		return do(clients)
+	}
+	return c.with(ctx, func(client *thrift.Client) error { return c.withClients(ctx, append(clients, client), do) })
+}
+
+func (c *ingestCommand) openLedger(ctx context.Context, client *thrift.Client) (*stress.Ledger, error) {
+	ledger, err := stress.LoadLedger(c.State)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return ledger, err
+	}
+	ledger = stress.NewLedger(c.Table, seedOrRandom(c.Seed), c.State)
+	if err := ledger.CreateTable(ctx, client); err != nil {
+		return nil, err
+	}
+	return ledger, ledger.Save()
+}
+
+type verifyCommand struct {
+	stateFile
+	connection
+}
+
+func (c *verifyCommand) Run(ctx context.Context, out io.Writer) error {
+	return c.locked(func() error {
+		ledger, err := stress.LoadLedger(c.State)
+		if err != nil {
+			return err
+		}
+		return c.with(ctx, func(client *thrift.Client) error {
+			v, err := stress.Verify(ctx, ledger, client)
+			if err != nil {
+				return err
+			}
+			if err := v.Err(); err != nil {
+				return inLines(err)
+			}
+			_, err = fmt.Fprintf(out, "None lost, none doubled: table %s has all %d acknowledged cells, and %d of the %d in doubt.\n",
+				printable(ledger.Table()), v.Acknowledged, v.Landed, v.InDoubt)
+			return err
+		})
+	})
+}
+
+type soakCommand struct {
+	Kills uint16  `default:"1000" help:"How many times to kill -9 the server."`
+	Cells uint64  `default:"100000000" help:"How many cells to have acknowledged. Each takes about 35 bytes of disk."`
+	Seed  *uint64 `help:"Fixes the cells and the plan, though not the timing; random if not given."`
+	Dir   string  `placeholder:"DIR" help:"An empty directory for the data and the servers' log. If not given, a temporary one, which is removed if the soak passes."`
+}
+
+func (c *soakCommand) Validate() error {
+	if c.Cells < 1 || c.Cells > stress.MaxCells {
+		return fmt.Errorf("--cells is 1 to %d", uint64(stress.MaxCells))
+	}
+	return nil
+}
+
+func (c *soakCommand) Run(ctx context.Context, out io.Writer) error {
+	ctx, cancel := untilInterrupt(ctx)
+	defer cancel()
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	dir := c.Dir
+	if dir == "" {
+		dir, err = os.MkdirTemp("", "tabletd-soak-")
+	} else {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
+		return err
+	}
+	seed := seedOrRandom(c.Seed)
+	if _, err := fmt.Fprintf(out, "Soaking with seed %d in %s\n", seed, printable(dir)); err != nil {
+		return err
+	}
+	summary, err := stress.Soak(ctx, stress.SoakOptions{
+		Program: program, Env: os.Environ(), Dir: dir, Kills: int(c.Kills), Cells: c.Cells, Seed: seed, Progress: out,
+	})
+	if err != nil {
+		return inLines(err, "The data and the servers' log are kept in "+dir)
+	}
+	if c.Dir == "" {
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
+	_, err = fmt.Fprintf(out, "%v\nPassed: none lost, none doubled.\n", summary)
+	return err
+}
+
+// inLines prints the further lines of an error under its first.
+func inLines(err error, advice ...string) error {
+	lines := strings.Split(err.Error(), "\n")
+	return advise(errors.New(lines[0]), append(lines[1:], advice...)...)
+}
