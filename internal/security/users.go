@@ -22,8 +22,11 @@ const Root = "root"
 
 const maxUserNameBytes = 1024
 
-// hashCost is a variable so that tests can lower it.
 var hashCost = bcrypt.DefaultCost
+
+// UseCheapHashes is for a TestMain whose tests start many servers, and would
+// otherwise spend most of their time on root's password.
+func UseCheapHashes() { hashCost = bcrypt.MinCost }
 
 // AddRoot adds the root user to a new instance.
 func AddRoot(m *catalog.Meta, password string) error {
