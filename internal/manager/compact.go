@@ -33,7 +33,13 @@ func (m *Manager) Compact(ctx context.Context, who security.Principal, name stri
 		}
 	}
 	err = m.editTable(ctx, p, security.ToCompact, func(now place) error {
-		switch pending := now.table.Compactions; {
+		// A request stays listed for a while after its last tablet has run it.
+		pending := slices.DeleteFunc(slices.Clone(now.table.Compactions), func(c catalog.Compaction) bool {
+			return !slices.ContainsFunc(m.catalog.Tablets(now.table.ID, c.Rows.Extent()), func(t *catalog.Tablet) bool {
+				return t.CompactionID < c.ID
+			})
+		})
+		switch {
 		case now.table.Offline:
 			return now.offlineError()
 		case slices.ContainsFunc(pending, isCustomised):
@@ -44,7 +50,7 @@ func (m *Manager) Compact(ctx context.Context, who security.Principal, name stri
 		t := now.meta.EditTable(now.table.ID)
 		t.LastCompaction++
 		request.ID = t.LastCompaction
-		t.Compactions = append(t.Compactions, request)
+		t.Compactions = append(pending, request)
 		return nil
 	})
 	if err != nil || !wait {
