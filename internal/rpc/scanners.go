@@ -175,7 +175,14 @@ func (h *proxyHandler) HasNext(ctx context.Context, id string) (has bool, err er
 }
 
 func (h *proxyHandler) CloseScanner(ctx context.Context, id string) error {
-	return proxyError(h.scanners.closeID(ctx, id))
+	s, ok := h.scanners.find(id)
+	if !ok {
+		return proxyError(&unknownSession{scannerKind})
+	}
+	// A read may hold the turn for as long as its filters find nothing, so end it first.
+	s.scan.Close()
+	_ = h.scanners.closeID(ctx, id) // the read that failed may have done so
+	return nil
 }
 
 func (h *proxyHandler) GetActiveScans(ctx context.Context, credential []byte, address string) ([]*proxy.ActiveScan, error) {

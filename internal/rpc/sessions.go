@@ -167,6 +167,16 @@ func (t *sessions[R]) closeID(ctx context.Context, id string) error {
 	})
 }
 
+// find returns a session's resource without waiting for its turn.
+func (t *sessions[R]) find(id string) (r R, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s := t.mu.byID[id]; s != nil {
+		return s.resource, true
+	}
+	return r, false
+}
+
 // markSpent lets an open session make way for a new one.
 func (t *sessions[R]) markSpent(s *session[R]) {
 	t.mu.Lock()
