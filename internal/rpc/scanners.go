@@ -112,6 +112,7 @@ func (h *proxyHandler) read(ctx context.Context, call *wire.Call, page func(s *s
 		}
 		switch {
 		case errors.Is(err, errPageTooLarge):
+			h.scanners.markBloated(ctx, s)
 			return fmt.Errorf("%s: the entries asked for pass the limit of %d bytes set by general.server.message.size.max; "+
 				"the scanner has not moved, so ask for fewer", codec.ReplyTooLarge, call.MaxReply-codec.FramePrefix)
 		case err != nil && !errors.Is(err, errNoMoreEntries):

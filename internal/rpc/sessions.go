@@ -28,7 +28,7 @@ type unknownSession struct{ kind sessionKind }
 
 func (e *unknownSession) Error() string {
 	return fmt.Sprintf("unknown %s: it was closed, was unused for longer than general.server.session.idle.max, "+
-		"or was not opened in this run of this server", e.kind.name)
+		"made way for others, or was not opened in this run of this server", e.kind.name)
 }
 
 // idPrefix returns the first group of the UUIDs of a server's sessions, by which
@@ -56,6 +56,8 @@ type session[R resource] struct {
 	calls    int // running or waiting
 	lastUsed time.Time
 	spent    *list.Element
+	// bloated says that the last call left it holding a reply that could not be sent.
+	bloated bool
 }
 
 // sessions holds the sessions of one kind.
@@ -122,7 +124,7 @@ func (t *sessions[R]) use(ctx context.Context, id string, work func(*session[R])
 	t.mu.Lock()
 	s := t.mu.byID[id]
 	if s != nil {
-		s.calls++
+		s.calls, s.bloated = s.calls+1, false
 	}
 	t.mu.Unlock()
 	if s == nil {
@@ -183,6 +185,35 @@ func (t *sessions[R]) markSpent(s *session[R]) {
 	defer t.mu.Unlock()
 	if s.spent == nil {
 		s.spent = t.mu.spent.PushBack(s)
+	}
+}
+
+// A client that means to go on after a refused reply does so within bloatedGrace.
+// Of the others, only the latest maxBloated keep their sessions.
+const (
+	bloatedGrace = 2 * time.Second
+	maxBloated   = 2
+)
+
+// markBloated keeps a client that asks for too much again and again, each time
+// in a new session, from filling the memory before they expire.
+func (t *sessions[R]) markBloated(ctx context.Context, s *session[R]) {
+	var left []*session[R]
+	t.mu.Lock()
+	s.bloated = true
+	for _, other := range t.mu.byID {
+		if other.bloated && other.calls == 0 && time.Since(other.lastUsed) > bloatedGrace {
+			left = append(left, other)
+		}
+	}
+	slices.SortFunc(left, func(a, b *session[R]) int { return a.lastUsed.Compare(b.lastUsed) })
+	left = left[:max(0, len(left)-maxBloated)]
+	for _, other := range left {
+		t.removeLocked(other)
+	}
+	t.mu.Unlock()
+	for _, other := range left {
+		other.resource.free(ctx)
 	}
 }
 
