@@ -190,8 +190,11 @@ func (s *Server) relieveOnce() (short, helped bool) {
 		if unfreed <= target || h.bytes == 0 {
 			break
 		}
-		// Memory that cannot be freed is not made up for by flushing the rest in crumbs.
-		helped = h.Mincs().Relieve() || helped
+		if h.Mincs().Relieve() {
+			helped = true
+		} else {
+			target -= h.bytes / 2 // the others share what is left, and flush at half of that
+		}
 		unfreed -= h.bytes
 	}
 	return true, helped
