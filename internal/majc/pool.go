@@ -17,8 +17,10 @@ const (
 	// slowAfter is how long a majc may go without progress and keep its worker.
 	slowAfter = 2 * time.Second
 	// maxLingering bounds a table's majcs that make no progress, whether or not
-	// they have been abandoned yet.
-	maxLingering = 8
+	// they have been abandoned yet. A change of configuration allows as many again,
+	// since it may be the repair, up to maxLingeringEver.
+	maxLingering     = 8
+	maxLingeringEver = 64
 )
 
 var errCancelled = errors.New("the majc was cancelled")
@@ -57,8 +59,13 @@ func (p *Pool) Queued() int {
 type Group struct {
 	pool    *Pool
 	observe func(*minc.Error)
-	// Pool.mu guards these.
-	busy, lingering int
+	// Pool.mu guards these. forgiven is how many of the lingering majcs date from
+	// an earlier configuration.
+	busy, lingering, forgiven int
+}
+
+func (g *Group) mayStartLocked() bool {
+	return g.lingering-g.forgiven < maxLingering && g.lingering < maxLingeringEver
 }
 
 // NewGroup returns a group that reports each failure to observe.
@@ -89,7 +96,7 @@ func (t *Task) Request() { t.change(func() { t.wanted = true }) }
 func (t *Task) Reconfigured() {
 	t.change(func() {
 		t.endBackoffLocked()
-		t.outdated = t.cancel != nil
+		t.outdated, t.group.forgiven = t.cancel != nil, t.group.lingering
 	})
 }
 
@@ -138,9 +145,9 @@ func (t *Task) change(edit func()) {
 // dispatchLocked starts queued tasks, those of a table with no majc running first.
 func (p *Pool) dispatchLocked() {
 	for p.busy < p.workers {
-		i := slices.IndexFunc(p.queue, func(t *Task) bool { return t.group.busy == 0 && t.group.lingering < maxLingering })
+		i := slices.IndexFunc(p.queue, func(t *Task) bool { return t.group.busy == 0 && t.group.mayStartLocked() })
 		if i < 0 {
-			i = slices.IndexFunc(p.queue, func(t *Task) bool { return t.group.lingering < maxLingering })
+			i = slices.IndexFunc(p.queue, func(t *Task) bool { return t.group.mayStartLocked() })
 		}
 		if i < 0 {
 			return
@@ -181,6 +188,7 @@ func (t *Task) supervise(ctx context.Context, cancel context.CancelCauseFunc) {
 		t.change(func() {
 			linger()
 			returned, g.lingering, t.wanted = true, g.lingering-1, t.wanted || again
+			g.forgiven = min(g.forgiven, g.lingering)
 		})
 		done <- err
 	})
