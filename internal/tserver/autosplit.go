@@ -2,6 +2,7 @@ package tserver
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sort"
 	"time"
@@ -76,6 +77,9 @@ func (h *hosted) splitBySize(ctx context.Context, record *catalog.Tablet) error 
 	if failure := h.Mincs().Failure(); failure != nil {
 		return failure // it would be refused, and would cut short the back-off
 	}
+	if h.searching.Load() {
+		return fmt.Errorf("%w: an earlier search for a split point has not returned", guard.ErrStalled)
+	}
 	ctx, cancel := s.withWait(ctx, 0)
 	defer cancel()
 	select {
@@ -84,7 +88,9 @@ func (h *hosted) splitBySize(ctx context.Context, record *catalog.Tablet) error 
 		return context.Cause(ctx)
 	}
 	var point []byte
+	h.searching.Store(true)
 	err = guard.Run(ctx, loadCheckTimeout, nil, func() (err error) {
+		defer h.searching.Store(false)
 		files := s.files.pin(record.Flushed(), uncached)
 		defer files.Release()
 		point, err = splitPoint(&fileRows{ctx: ctx, files: files}, settings.SplitThresholdBytes/minSideShare, int(min(settings.MaxEndRowBytes, 1<<20)))

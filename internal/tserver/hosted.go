@@ -26,6 +26,10 @@ type hosted struct {
 	epoch uint64
 	// depth is depthOf its record, and 0 once it is unhosted.
 	depth atomic.Int32
+	// unmergeableAge is the age up to which spills are left out of merges.
+	unmergeableAge atomic.Uint64
+	// searching says that a search for a split point has yet to return.
+	searching atomic.Bool
 
 	mu struct {
 		sync.Mutex

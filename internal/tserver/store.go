@@ -54,10 +54,27 @@ func (h store) Write(ctx context.Context, f tablet.Flush) (tablet.Written, error
 	if record == nil {
 		return nil, h.catalogError(catalog.ErrGone)
 	}
-	w := &writtenFlush{store: h, flush: f, consumed: record.Spills()}
-	if f.Spill {
-		w.consumed = spillsToTakeIn(w.consumed)
+	spills := record.Spills()
+	if !f.Spill {
+		return h.write(ctx, f, spills)
 	}
+	if i := slices.IndexFunc(spills, func(r catalog.Ref) bool { return r.Age <= h.unmergeableAge.Load() }); i >= 0 {
+		spills = spills[:i]
+	}
+	spills = spillsToTakeIn(spills)
+	written, err := h.write(ctx, f, spills)
+	if err != nil && len(spills) > 0 && ctx.Err() == nil {
+		// A damaged spill must not keep memory in, or its tablet would pin the log for good.
+		if written, err = h.write(ctx, f, nil); err == nil {
+			h.unmergeableAge.Store(spills[0].Age)
+		}
+	}
+	return written, err
+}
+
+// write puts the frozen memory, and the spills that it replaces, into one file.
+func (h store) write(ctx context.Context, f tablet.Flush, consumed []catalog.Ref) (tablet.Written, error) {
+	w := &writtenFlush{store: h, flush: f, consumed: consumed}
 	if f.Memory == nil && len(w.consumed) == 0 {
 		return w, nil
 	}
