@@ -38,6 +38,9 @@ func (d *Dir) vet(ctx context.Context, limits config.Server) error {
 		}
 	}
 	for _, location := range limits.Volumes {
+		if dir, err := volume.LocalPath(location); err == nil && instance != "" && unreachable(ctx, d.FS, dir) {
+			continue // Mount decides whether the server can start without it
+		}
 		if err := d.vetVolume(location, instance); err != nil {
 			return fmt.Errorf("instance.volumes: %w", err)
 		}

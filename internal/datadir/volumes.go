@@ -27,7 +27,7 @@ const (
 	fileSuffix = ".tsf"
 )
 
-// Volume is a volume whose marker has been checked.
+// Volume is a volume whose marker is checked before its files are touched.
 type Volume struct {
 	volume.Volume
 	ID       catalog.VolumeID
@@ -106,7 +106,7 @@ func (d *Dir) Mount(ctx context.Context, limits config.Server, claim bool) (*Vol
 		vs.ForFiles = []*Volume{home}
 	}
 	for _, uri := range limits.Volumes {
-		switch v, err := m.mount(uri); {
+		switch v, err := m.mountForFiles(ctx, uri); {
 		case errors.Is(err, errUnmounted) || !claim && errors.Is(err, fs.ErrNotExist):
 			vs.Missing = append(vs.Missing, err) // the tablets that need it say so; the others serve
 		case err != nil:
@@ -134,12 +134,51 @@ type mounter struct {
 	volumes *Volumes
 }
 
-func (m *mounter) mount(location string) (*Volume, error) {
-	uri, err := volume.CanonicalURI(location)
+func resolve(location string) (uri, dir string, err error) {
+	if uri, err = volume.CanonicalURI(location); err == nil {
+		dir, err = volume.LocalPath(uri)
+	}
+	return uri, dir, err
+}
+
+// mountForFiles does not let a known volume that hangs or fails stop a server's
+// start. Only the tablets that need it wait, and they load once it works.
+func (m *mounter) mountForFiles(ctx context.Context, location string) (*Volume, error) {
+	uri, dir, err := resolve(location)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := volume.LocalPath(uri)
+	id, fsys := m.expectedAt(uri), m.dir.FS
+	mounted := slices.ContainsFunc(m.volumes.All, func(v *Volume) bool { return v.ID == id })
+	if !m.claim || id == "" || mounted || !unreachable(ctx, fsys, dir) {
+		return m.mount(location)
+	}
+	expected := marker{Format: markerFormat, Instance: m.dir.Catalog.Meta().Instance.ID, Volume: id}
+	v := &Volume{Volume: &unverified{Volume: volume.OnFS(fsys, dir), fs: fsys, dir: dir, expected: expected}, ID: id, URI: uri, Dir: dir}
+	m.volumes.All = append(m.volumes.All, v)
+	return v, nil
+}
+
+// expectedAt returns the volume that should be at uri, or "" if that is not clear.
+func (m *mounter) expectedAt(uri string) (expected catalog.VolumeID) {
+	seen := 0
+	for id, v := range m.dir.Catalog.Meta().Volumes {
+		if v.URI != uri {
+			continue
+		}
+		if m.inUse(func(used catalog.VolumeID) bool { return used == id }) {
+			return id
+		}
+		expected, seen = id, seen+1
+	}
+	if seen > 1 {
+		return ""
+	}
+	return expected
+}
+
+func (m *mounter) mount(location string) (*Volume, error) {
+	uri, dir, err := resolve(location)
 	if err != nil {
 		return nil, err
 	}
@@ -181,11 +220,15 @@ func (m *mounter) marker(uri, dir string) (marker, error) {
 // inUseAt reports whether a tablet needs a volume that was last seen at uri.
 func (m *mounter) inUseAt(uri string) bool {
 	meta := m.dir.Catalog.Meta()
-	wasThere := func(id catalog.VolumeID) bool { return meta.Volumes[id] != nil && meta.Volumes[id].URI == uri }
+	return m.inUse(func(id catalog.VolumeID) bool { return meta.Volumes[id] != nil && meta.Volumes[id].URI == uri })
+}
+
+func (m *mounter) inUse(matches func(catalog.VolumeID) bool) bool {
+	meta := m.dir.Catalog.Meta()
 	for table := range meta.Tables {
 		for _, t := range m.dir.Catalog.Tablets(table, cell.Extent{}) {
-			if slices.ContainsFunc(t.Files, func(r catalog.Ref) bool { return wasThere(r.Volume) }) ||
-				slices.ContainsFunc(t.Logs, func(id catalog.RunID) bool { return meta.Runs[id] != nil && wasThere(meta.Runs[id].LogVolume) }) {
+			if slices.ContainsFunc(t.Files, func(r catalog.Ref) bool { return matches(r.Volume) }) ||
+				slices.ContainsFunc(t.Logs, func(id catalog.RunID) bool { return meta.Runs[id] != nil && matches(meta.Runs[id].LogVolume) }) {
 				return true
 			}
 		}
