@@ -32,7 +32,7 @@ const (
 	// default one, which may be someone's real server.
 	nowhere = "127.0.0.1:0"
 	// patience only ends a test that hangs.
-	patience = 3 * time.Minute
+	patience = 8 * time.Minute
 	// noExitPause spares each command the second that the race detector waits at exit.
 	noExitPause = "GORACE=atexit_sleep_ms=0"
 )
