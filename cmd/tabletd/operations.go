@@ -56,7 +56,7 @@ func (c *unloadCommand) Run(ctx context.Context) error {
 	err := c.apply(ctx, func(service *admin.TabletAdminClient, ctx context.Context, credential []byte, table string, options *admin.TabletOptions) error {
 		err := service.Unload(ctx, credential, table, options)
 		if _, refused := errors.AsType[*admin.Refused](err); refused && c.Row == nil {
-			// Tablets close one by one, so a refusal can leave the healthy ones out of service.
+			// Tablets close one by one, so a late refusal can leave some out of service.
 			tablets, _ := service.Tablets(ctx, credential, table) // only for the advice
 			unloaded = len(slices.DeleteFunc(tablets, func(t *admin.TabletInfo) bool { return t.State != "unloaded" }))
 		}

@@ -77,16 +77,21 @@ func (s *Server) close(ctx context.Context, c closing) error {
 			},
 		})
 	})
+	return refuse(ctx, c.operation, c.tablets, err)
+}
+
+// refuse counts and words the error of a close, if it is a refusal.
+func refuse(ctx context.Context, op operation, tablets []*hosted, err error) error {
 	if err == nil || moved(err) || errors.Is(err, errNotWanted) || ctx.Err() != nil {
 		return err
 	}
-	if len(c.tablets) > 0 {
-		c.tablets[0].table.count(counter{closeRefused, string(c.operation)})
+	if len(tablets) > 0 {
+		tablets[0].table.count(counter{closeRefused, string(op)})
 	}
 	if errors.Is(err, catalog.ErrUnsettled) {
-		return fmt.Errorf("%s: %w", c.operation, err)
+		return fmt.Errorf("%s: %w", op, err)
 	}
-	return fmt.Errorf("%s refused: %w", c.operation, err)
+	return fmt.Errorf("%s refused: %w", op, err)
 }
 
 // release closes one tablet, and takes this run and its log out of its record.
@@ -98,8 +103,8 @@ func (h *hosted) release(ctx context.Context, op operation) error {
 	}})
 }
 
-// Unload closes the tablet that holds row or, if row is nil, each one that can be
-// closed. It stays unloaded, across restarts, until Load.
+// Unload closes the tablet that holds row or, if row is nil, all of them. It stays
+// unloaded, across restarts, until Load.
 func (s *Server) Unload(ctx context.Context, id catalog.TableID, row []byte, wait time.Duration) error {
 	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
 		// Each try looks the row up anew. If its tablet has split, the other half must stay loaded.
@@ -118,6 +123,13 @@ func (s *Server) Unload(ctx context.Context, id catalog.TableID, row []byte, wai
 				tablets = append(tablets, h)
 			} else if !errors.Is(err, ErrUnloaded) {
 				return nil, err
+			}
+		}
+		// Tablets close one by one. Flushing them all first keeps a refusal from leaving
+		// the healthy ones out of service.
+		if len(tablets) > 1 {
+			if err := flushAll(ctx, tablets); err != nil {
+				return tablets, refuse(ctx, opUnload, tablets, err)
 			}
 		}
 		return tablets, forAll(tablets, tabletsAtOnce, func(h *hosted) error { return h.release(ctx, opUnload) })

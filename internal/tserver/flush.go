@@ -47,15 +47,20 @@ func (s *Server) Flush(ctx context.Context, id catalog.TableID, rows cell.Extent
 				return nil, err
 			}
 		}
-		err := forAll(behind, len(behind), func(h *hosted) error {
-			if err := h.Mincs().Flush(ctx, false); !errors.Is(err, minc.ErrStopped) {
-				return err
-			}
-			return tablet.ErrClosed
-		})
+		err := flushAll(ctx, behind)
 		if err == nil {
 			err = notLoaded
 		}
 		return behind, err
+	})
+}
+
+// flushAll waits for one minc attempt of each tablet.
+func flushAll(ctx context.Context, tablets []*hosted) error {
+	return forAll(tablets, len(tablets), func(h *hosted) error {
+		if err := h.Mincs().Flush(ctx, false); !errors.Is(err, minc.ErrStopped) {
+			return err
+		}
+		return tablet.ErrClosed
 	})
 }
