@@ -39,6 +39,8 @@ type guardedCall struct {
 	allowedBy, besides string
 	args               []any
 	run                func(u *node) error
+	// after, if set, is a method that root calls first, with args.
+	after string
 }
 
 func guardedCalls(address string) []guardedCall {
@@ -82,7 +84,11 @@ func guardedCalls(address string) []guardedCall {
 	call("T.BULK_IMPORT N.BULK_IMPORT", "ImportDirectory", table, "/missing", "/missing")
 	call(mayWrite, "UpdateAndFlush", table, cellsOf("row=1"))
 	call(mayReshape, "AddSplits Admin.Split", table, byteRows("m"))
-	call(mayReshape, "MergeTablets OnlineTable OfflineTable Admin.Load Admin.Unload", table)
+	call(mayReshape, "MergeTablets OfflineTable Admin.Load Admin.Unload", table)
+	call(mayAnyone, "OnlineTable", table)
+	for _, method := range []string{"OfflineTable", "Admin.Unload"} {
+		calls = append(calls, guardedCall{methods: "OnlineTable", allowedBy: mayReshape, args: []any{table}, after: method})
+	}
 	call(mayWrite+" S.SYSTEM", "DeleteRows", table)
 	call(mayFlush, "FlushTable Admin.Flush", table)
 	call(mayCompact, "CompactTable CancelCompaction", table)
@@ -275,6 +281,9 @@ func TestEveryCallAgainstEveryPermission(t *testing.T) {
 		covered = append(covered, strings.Fields(c.methods)...)
 		try := func(held []string, allowed bool) {
 			n.setPermissions("Grant", held, "ns.t", "ns", "empty")
+			if c.after != "" {
+				must(t, n.invoke(c.after, n.Credential, c.args...))
+			}
 			var err error
 			if c.run != nil {
 				err = c.run(u)

@@ -81,7 +81,7 @@ func (m *Manager) RenameNamespace(ctx context.Context, who security.Principal, o
 		if isBuiltIn(p.namespace) {
 			return Invalidf("the built-in namespace %q cannot be renamed", oldName)
 		}
-		if err := checkNamespaceFree(meta, newName); err != nil {
+		if err := checkNamespaceFree(meta, newName); err != nil && newName != oldName {
 			return err
 		}
 		meta.EditNamespace(p.namespace.ID).Name = newName

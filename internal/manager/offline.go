@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"tabletd/cell"
@@ -50,9 +51,13 @@ func (m *Manager) OfflineTable(ctx context.Context, who security.Principal, name
 
 // OnlineTable brings a table online, withdraws a pending offlineTable and loads
 // unloaded tablets. Only with wait does it report a tablet that fails to load.
+// As in Accumulo, asking for what is already so needs no permission.
 func (m *Manager) OnlineTable(ctx context.Context, who security.Principal, name string, wait bool) error {
-	var p place
-	err := m.catalog.Update(ctx, func(meta *catalog.Meta) (err error) {
+	p, err := atTable(m.catalog.Meta(), who, name, security.Anyone)
+	if err == nil && p.require(security.ToManageTablets) != nil && m.whollyOnline(p.table) {
+		return nil
+	}
+	err = m.catalog.Update(ctx, func(meta *catalog.Meta) (err error) {
 		p, err = atStoredTable(meta, who, name, security.ToManageTablets)
 		if err == nil && (p.table.Offline || p.table.GoingOffline) {
 			t := meta.EditTable(p.table.ID)
@@ -69,6 +74,11 @@ func (m *Manager) OnlineTable(ctx context.Context, who security.Principal, name 
 		return nil
 	}
 	return m.explain(p, err)
+}
+
+func (m *Manager) whollyOnline(t *catalog.Table) bool {
+	unloaded := func(tablet *catalog.Tablet) bool { return tablet.Unloaded }
+	return !t.Offline && !t.GoingOffline && !slices.ContainsFunc(m.catalog.Tablets(t.ID, cell.Extent{}), unloaded)
 }
 
 // watchGoingOffline keeps one goroutine at work for each table that is going offline.

@@ -56,10 +56,10 @@ func planTable(meta *catalog.Meta, who security.Principal, fullName string) (*ca
 		return nil, Invalidf("cannot create table %s: %v", fullName, err)
 	case err != nil:
 		return nil, err
-	case tableNamed(meta, fullName) != nil:
-		return nil, errorf(TableExists, "Table %s exists", fullName)
 	case p.namespace.ID == catalog.SystemNamespace:
 		return nil, Invalidf("tables cannot be created in the namespace %s", namespace)
+	case meta.TableNamed(fullName) != nil:
+		return nil, errorf(TableExists, "Table %s exists", fullName)
 	}
 	return &catalog.Table{
 		Namespace: p.namespace.ID,
@@ -148,7 +148,7 @@ func (m *Manager) RenameTable(ctx context.Context, who security.Principal, oldNa
 			return err
 		case namespace != p.namespace.Name:
 			return Invalidf("cannot rename %s to %s: a rename cannot change the namespace", oldName, newName)
-		case meta.TableNamed(newName) != nil:
+		case name != p.table.Name && meta.TableNamed(newName) != nil:
 			return errorf(TableExists, "Table %s exists", newName)
 		}
 		meta.EditTable(p.table.ID).Name = name

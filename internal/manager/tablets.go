@@ -239,6 +239,7 @@ func splitRange(extents []cell.Extent, r cell.Range, limit int) []cell.Range {
 	var pieces []cell.Range
 	for _, extent := range extents {
 		if piece, ok := extent.Range().Intersect(r); ok {
+			piece.StopInclusive = piece.StopInclusive || piece.Stop == nil // as Accumulo reports no bound
 			pieces = append(pieces, piece)
 		}
 	}

@@ -135,6 +135,10 @@ func (j *judge) checkForm(m *cell.Mutation) error {
 	if len(m.Updates) == 0 {
 		return errors.New("a mutation has no updates")
 	}
+	return j.checkUpdates(m)
+}
+
+func (j *judge) checkUpdates(m *cell.Mutation) error {
 	for i := range m.Updates {
 		u := &m.Updates[i]
 		if len(u.Visibility) > 0 && !bytes.Equal(u.Visibility, j.goodLabel) {
@@ -176,6 +180,7 @@ func (m *Manager) OpenConditionalWriter(who security.Principal, name string, aut
 }
 
 // Write returns the outcome of each mutation. If one is malformed, none is tried.
+// One without updates only tests its conditions.
 func (c *ConditionalWriter) Write(ctx context.Context, mutations []tserver.Conditional) ([]tserver.Outcome, error) {
 	m := c.writer.manager
 	p, err := c.writer.table.at(m.catalog.Meta(), security.ToWrite)
@@ -194,7 +199,7 @@ func (c *ConditionalWriter) Write(ctx context.Context, mutations []tserver.Condi
 	}
 	for i := range mutations {
 		conditional := &mutations[i]
-		if err := errors.Join(j.checkForm(&conditional.Mutation), checkConditions(conditional.Conditions)); err != nil {
+		if err := errors.Join(j.checkUpdates(&conditional.Mutation), checkConditions(conditional.Conditions)); err != nil {
 			return nil, invalid(err)
 		}
 		conditional.Violates = len(j.violations(&conditional.Mutation)) > 0

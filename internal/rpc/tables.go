@@ -138,8 +138,11 @@ func (h *proxyHandler) CompactTable(ctx context.Context, credential []byte, tabl
 	})
 }
 
+// everythingStrategy is how a 1.x client spells out that it selects all files.
+const everythingStrategy = "org.apache.accumulo.tserver.compaction.EverythingCompactionStrategy"
+
 func pluginFromProxy(p *proxy.PluginConfig) *catalog.Plugin {
-	if p == nil || p.ClassName == "" && len(p.Options) == 0 {
+	if p == nil || p.ClassName == everythingStrategy || p.ClassName == "" && len(p.Options) == 0 {
 		return nil
 	}
 	return &catalog.Plugin{Class: p.ClassName, Options: p.Options}

@@ -44,7 +44,7 @@ func (s *Server) WriteIf(ctx context.Context, id catalog.TableID, mutations []Co
 		if outcomes[i], err = s.evaluate(ctx, id, &mutations[i], authorizations); err != nil {
 			return nil, err
 		}
-		if outcomes[i] == Accepted {
+		if outcomes[i] == Accepted && len(mutations[i].Mutation.Updates) > 0 {
 			w.rest = append(w.rest, mutations[i].Mutation)
 		}
 	}
