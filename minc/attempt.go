@@ -134,13 +134,15 @@ func (a *attempt) judge(idle, age time.Duration) error {
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
 	task := a.task
-	knownToStall := task.failure != nil && task.failure.Reason == ReasonStalled
+	knownToStall := task.failure.stalled()
 	switch {
 	case a.spill():
 	case a.outdated && (overdue >= slowAfter/2 || knownToStall && overdue > 0):
 		return errCancelled // the new configuration may be the repair
-	case task.wantSpill && knownToStall && overdue >= slowAfter:
-		return errCancelled
+	case task.wantSpill && task.group.stalling > 0 && overdue >= slowAfter:
+		// Or each tablet in turn would hold up all writes. As a failure it backs off,
+		// which leaves the slot free for spills.
+		return fmt.Errorf("%w, as before in this table, while its memory or log space was needed", guard.Stalled(idle))
 	}
 	if idle >= slowAfter && !a.slow {
 		pool.yieldWorkerLocked(a)

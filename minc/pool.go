@@ -79,6 +79,8 @@ type Group struct {
 	running     map[*attempt]struct{}
 	failing     map[*Task]struct{}
 	spillErrors map[*Task]*Error
+	// stalling counts the failing tasks whose latest attempt stalled.
+	stalling int
 	// Mincs and spills have each their own count: they hang for different causes.
 	mincs, spills tally
 }

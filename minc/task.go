@@ -56,7 +56,8 @@ func (t *Task) Relieve() (possible bool) {
 		// An attempt under way may not have frozen anything yet. Asking for another
 		// would make a second, small file.
 		t.wantMinc = t.wantMinc || t.running == nil
-		if t.running == nil && blocked || t.failure != nil && t.running != nil && !t.running.spill() {
+		suspect := t.failure != nil || t.group.stalling > 0
+		if t.running == nil && blocked || suspect && t.running != nil && !t.running.spill() {
 			t.wantSpill = true
 		}
 		possible = !blocked || t.group.spillErrors[t] == nil
@@ -237,6 +238,12 @@ func (t *Task) endLocked(a *attempt, cause *Error, cancelled bool) {
 }
 
 func (t *Task) setFailureLocked(f *Failure) {
+	if t.failure.stalled() {
+		t.group.stalling--
+	}
+	if f.stalled() {
+		t.group.stalling++
+	}
 	if t.failure = f; f == nil {
 		delete(t.group.failing, t)
 	} else {
@@ -244,6 +251,8 @@ func (t *Task) setFailureLocked(f *Failure) {
 	}
 	t.group.troubled.Store(len(t.group.failing) > 0)
 }
+
+func (f *Failure) stalled() bool { return f != nil && f.Reason == ReasonStalled }
 
 // backoff doubles with each failure, less some jitter that spreads out the
 // retries of a table's tablets.
