@@ -165,7 +165,7 @@ func (v lossView) String() string {
 
 type affectedView struct {
 	Table      string  `json:"table"`
-	ID         int64   `json:"id"`
+	ID         string  `json:"id"`
 	PrevEndRow *string `json:"prevEndRow"`
 	EndRow     *string `json:"endRow"`
 
@@ -174,7 +174,7 @@ type affectedView struct {
 
 func viewAffected(t offline.Tablet) affectedView {
 	return affectedView{
-		Table: printable(t.Table), ID: int64(t.ID), PrevEndRow: viewEnd(t.Rows.PrevEndRow), EndRow: viewEnd(t.Rows.EndRow),
+		Table: printable(t.Table), ID: t.ID.String(), PrevEndRow: viewEnd(t.Rows.PrevEndRow), EndRow: viewEnd(t.Rows.EndRow),
 		text: fmt.Sprintf("table %s, tablet %s, rows (%s, %s]", printable(t.Table), t.ID, formatEnd(t.Rows.PrevEndRow, "-inf"), formatEnd(t.Rows.EndRow, "+inf")),
 	}
 }

@@ -15,8 +15,8 @@ import (
 	"tabletd/thrift"
 )
 
-// The exit codes that `tabletd serve` may give for tablets that it could not close.
-const exitError, exitRefused = 1, 3
+// exitUnclosed is the exit code of a server that could not close every tablet.
+const exitUnclosed = 1
 
 // life is a soak's dealings with one server process.
 type life struct {
@@ -109,7 +109,7 @@ func (l *life) dial() (*thrift.Client, error) {
 }
 
 // work repeats a step on a connection of its own, each time that due allows.
-// It stops at the first error, so that it never dials a port that the server has given up.
+// It stops at the first error, and once the server has been signalled.
 func (l *life) work(due func() bool, step func(*thrift.Client) error) {
 	c, err := l.dial()
 	if err != nil {
@@ -235,7 +235,7 @@ func (l *life) terminate() error {
 func (l *life) judgeExit() error {
 	state := l.server.command.ProcessState
 	code := state.ExitCode()
-	if l.server.terminated.Load() && (code == 0 || l.hadFault() && (code == exitError || code == exitRefused)) {
+	if l.server.terminated.Load() && (code == 0 || l.hadFault() && code == exitUnclosed) {
 		return nil
 	}
 	return fmt.Errorf("the server ended with %v", state)
