@@ -3,6 +3,7 @@ package itest
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"tabletd/cell"
@@ -211,23 +212,23 @@ func TestScansDoNotDelayAClose(t *testing.T) {
 func TestStalledMajcDoesNotDelayAClose(t *testing.T) {
 	t.Parallel()
 	hold := newLatch(t)
-	n := startWithClass(t, hold.factory(), "tserver.compaction.stall.timeout=1h")
+	var hanging atomic.Int64
+	n := startWithClass(t, mapEntries(func(e *cell.Entry) (*cell.Entry, error) {
+		hanging.Add(1)
+		hold.pass()
+		return e, nil
+	}), "tserver.compaction.stall.timeout=1h")
 	n.create("t", "table.iterator.majc.hold=30,test.Class", "table.compaction.major.ratio=1")
 	var want []string
 	for range 2 {
 		want = n.fill("t", 0, 100)
 		n.flush("t")
 	}
-	// A cancelled majc that has not returned is still listed, so each new one adds to the list.
-	hanging := 0
+	// Each tablet that a close leaves starts a majc of its own, and none returns.
+	var started int64
 	n.closeEveryWay("t", func() {
-		eventually(t, "a further majc hangs", func() bool {
-			running, err := n.Proxy.GetActiveCompactions(n.ctx, n.Credential, n.address)
-			must(t, err)
-			more := len(running) > hanging
-			hanging = len(running)
-			return more && hold.isReached()
-		})
+		started += int64(len(n.tablets("t")))
+		eventually(t, "every tablet's majc hangs", func() bool { return hanging.Load() == started })
 	})
 	n.wantMetricAt(0, "tabletd_majc_completed_total", "table=t")
 	n.wantMetricAt(0, "tabletd_majc_failed_total", "table=t")

@@ -1,6 +1,7 @@
 package itest
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -68,7 +69,9 @@ func (b badSetting) countedAndRefused(n *node) {
 	want := b.apply(n, "refused")
 	wantRefused := func(err error) {
 		t.Helper()
-		if f := wantRaised[*admin.Refused](t, err, b.cause).Failure; f == nil || f.Reason != b.reason || !strings.Contains(f.Message, b.cause) {
+		wantRaised[*admin.Refused](t, err, b.cause)
+		refused, _ := errors.AsType[*admin.Refused](err)
+		if f := refused.Failure; f == nil || f.Reason != b.reason || !strings.Contains(f.Message, b.cause) {
 			t.Fatalf("the refusal's failure is %v", f)
 		}
 	}

@@ -181,14 +181,12 @@ func (n *node) wantMetricAt(want int, name string, labels ...string) {
 }
 
 // wantRaised requires an exception of type E whose text holds every part.
-func wantRaised[E error](t *testing.T, err error, parts ...string) E {
+func wantRaised[E error](t *testing.T, err error, parts ...string) {
 	t.Helper()
-	exception, ok := errors.AsType[E](err)
-	if !ok {
+	if exception, ok := errors.AsType[E](err); !ok {
 		t.Fatalf("got %T (%v), want %T", err, err, exception)
 	}
 	wantError(t, err, parts...)
-	return exception
 }
 
 // pathsUnder lists the files at any depth under dir, which need not exist.
