@@ -144,7 +144,7 @@ func (c *verifyCommand) Run(ctx context.Context, out io.Writer) error {
 
 type soakCommand struct {
 	Kills uint16  `default:"1000" help:"How many times to kill -9 the server."`
-	Cells uint64  `default:"100000000" help:"How many cells to have acknowledged. Each takes about 35 bytes of disk."`
+	Cells uint64  `default:"100000000" help:"How many cells to have acknowledged. Each takes about 40 bytes of disk."`
 	Seed  *uint64 `help:"Fixes the cells and the plan, though not the timing; random if not given."`
 	Dir   string  `placeholder:"DIR" help:"An empty directory for the data and the servers' log. If not given, a temporary one, which is removed if the soak passes."`
 }

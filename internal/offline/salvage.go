@@ -78,7 +78,7 @@ func Salvage(ctx context.Context, o SalvageOptions, announce func(*Plan) error) 
 	if err != nil {
 		return err
 	}
-	dir, err := datadir.Open(ctx, datadir.Options{FS: o.FS, Path: o.DataDir, ReadOnly: o.DryRun})
+	dir, err := datadir.Open(ctx, datadir.Options{FS: o.FS, Path: o.DataDir, Limits: limits, ReadOnly: o.DryRun})
 	if err != nil {
 		return err
 	}
