@@ -5,6 +5,8 @@ import (
 	"os"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2"
+
 	"tabletd/bench/internal/cells"
 )
 
@@ -74,14 +76,15 @@ func TestPebbleCachesBlocksBesideFullMemtables(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, p.Close()) }()
 	db := p.(*pebblePeer).db
-	for i := range 10 { // each flush doubles the next memtable, from 256 KiB
-		_, err := p.Ingest(t.Context(), cells.Set{First: i * 1000, Count: 1000}, 1)
-		must(t, err)
-	}
-	must(t, p.Settle(t.Context()))
-	_, err = p.Scan(t.Context())
+	set := cells.Set{Count: 10_000}
+	_, err = p.Ingest(t.Context(), set, 1)
 	must(t, err)
-	if m := db.Metrics(); m.MemTable.Size != MemtableBytes/2 || m.BlockCache.Size < 10_000*cells.Bytes/2 {
-		t.Errorf("with a memtable of %d bytes, %d bytes of blocks are cached", m.MemTable.Size, m.BlockCache.Size)
+	for range 2 { // memtables start small, and double as they fill
+		must(t, db.Set([]byte("large"), make([]byte, 17*MiB), pebble.NoSync))
+	}
+	_, err = p.Lookup(t.Context(), set, 1)
+	must(t, err)
+	if m := db.Metrics(); m.MemTable.Size < MemtableBytes/2 || m.BlockCache.Size < int64(set.Count)*cells.Bytes/2 {
+		t.Errorf("with memtables of %d bytes, %d bytes of blocks are cached", m.MemTable.Size, m.BlockCache.Size)
 	}
 }

@@ -100,9 +100,9 @@ func (c *chart) x(ratio float64) float64 {
 }
 
 func (c *chart) text(x float64, attributes, text string) {
-	fmt.Fprintf(c, `<text x="%.1f" y="%d" %s>%s</text>`+"\n", x, c.y+4, attributes, html.EscapeString(text))
+	fmt.Fprintf(&c.Builder, `<text x="%.1f" y="%d" %s>%s</text>`+"\n", x, c.y+4, attributes, html.EscapeString(text))
 }
 
 func (c *chart) box(x, width float64, top, height int, colour string) {
-	fmt.Fprintf(c, `<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`+"\n", x, c.y+top, width, height, colour)
+	fmt.Fprintf(&c.Builder, `<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`+"\n", x, c.y+top, width, height, colour)
 }
