@@ -11,7 +11,7 @@ import (
 
 // The chart's layout, in pixels.
 const (
-	chartWidth = 1000
+	chartWidth = 1020
 	plotLeft   = 460
 	plotWidth  = 330
 	lineHeight = 22
@@ -76,7 +76,11 @@ func (c *chart) panel(title string, bars []bar) {
 		if power == 0 {
 			colour = "#777"
 		}
-		c.text(c.x(ratio), `text-anchor="middle" fill="#555"`, number(ratio)+Times)
+		label := number(ratio) + Times
+		if power < 0 {
+			label = "1/" + number(1/ratio) + Times
+		}
+		c.text(c.x(ratio), `text-anchor="middle" fill="#555"`, label)
 		c.box(c.x(ratio)-0.5, 1, lineHeight/2, len(bars)*lineHeight, colour)
 	}
 	for _, b := range bars {
