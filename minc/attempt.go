@@ -37,7 +37,7 @@ type Output interface {
 const (
 	// slowAfter is how long an attempt may go without progress and keep its worker.
 	slowAfter  = time.Second
-	watchEvery = slowAfter / 4
+	watchEvery = slowAfter / 20
 )
 
 var errCancelled = errors.New("the minc was cancelled")
@@ -137,7 +137,7 @@ func (a *attempt) judge(idle, age time.Duration) error {
 	knownToStall := task.failure.stalled()
 	switch {
 	case a.spill():
-	case a.outdated && (overdue >= slowAfter/2 || knownToStall && overdue > 0):
+	case a.outdated && (overdue >= slowAfter/4 || knownToStall && overdue > 0):
 		return errCancelled // the new configuration may be the repair
 	case task.wantSpill && task.group.stalling > 0 && overdue >= slowAfter:
 		// Or each tablet in turn would hold up all writes. As a failure it backs off,

@@ -248,18 +248,23 @@ func TestAttemptsThatNeverReturnAreBounded(t *testing.T) {
 }
 
 func TestARepairCancelsAStalledAttemptWithoutCountingIt(t *testing.T) {
-	run(t, func(t *testing.T, f *fixture) {
-		tablet := &fakeTablet{write: stall}
-		task := f.task(f.group, tablet)
-		task.Request()
-		time.Sleep(10 * time.Second)
-		tablet.setWrite(nil)
-		f.group.Reconfigured()
-		time.Sleep(500 * time.Millisecond)
-		if tablet.commits.Load() != 1 || len(f.failures()) != 0 {
-			t.Fatalf("%d commits, failures %v", tablet.commits.Load(), f.failures())
-		}
-	})
+	for _, stalledFor := range []time.Duration{time.Millisecond, 10 * time.Second} {
+		run(t, func(t *testing.T, f *fixture) {
+			tablet := &fakeTablet{write: func(ctx context.Context, progress func()) error {
+				progress()
+				return stall(ctx, progress)
+			}}
+			task := f.task(f.group, tablet)
+			task.Request()
+			time.Sleep(stalledFor)
+			tablet.setWrite(nil)
+			f.group.Reconfigured()
+			time.Sleep(400 * time.Millisecond)
+			if tablet.commits.Load() != 1 || len(f.failures()) != 0 {
+				t.Fatalf("stalled for %v: %d commits, failures %v", stalledFor, tablet.commits.Load(), f.failures())
+			}
+		})
+	}
 }
 
 func TestStalledTablesLeaveWorkersForOthers(t *testing.T) {
