@@ -25,7 +25,9 @@ func soakWith(t *testing.T, beforeServing string, o stress.SoakOptions) (stress.
 		}
 	}
 	t.Parallel() // only now: a fork elsewhere while the script is open would make it "busy"
-	o.Program, o.Env, o.Dir, o.Progress = program, append(os.Environ(), noExitPause), t.TempDir(), t.Output()
+	// A server that is killed has no exit code to report a race with, so it must halt at one.
+	o.Env = append(os.Environ(), noExitPause+" halt_on_error=1")
+	o.Program, o.Dir, o.Progress = program, t.TempDir(), t.Output()
 	t.Cleanup(func() {
 		if log, _ := os.ReadFile(filepath.Join(o.Dir, "server.log")); t.Failed() {
 			t.Logf("the servers' log ends:\n%s", log[max(0, len(log)-16<<10):])
