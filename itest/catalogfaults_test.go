@@ -349,3 +349,12 @@ func storedZones(ctx context.Context, mem *faultfs.Mem) (map[string][churnZones]
 	}
 	return zones, nil
 }
+
+func TestStagedSplitsKeyIsSweptOnceNoRecordNamesIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.table("t")
+	r.split("t", zonePoints(0)...)
+	r.awaitCleanUp(func() bool { return false })
+	r.audit() // its flush rewrites every record, and drops no file or log
+}

@@ -40,6 +40,9 @@ type Catalog struct {
 		byID     map[TabletID]*Tablet
 		versions map[string]Version
 		aborted  map[opID]bool // this run's staged operations that failed
+		// marked are the tablets whose stored record still names the operation that
+		// staged it. That operation's key is garbage once the last is rewritten.
+		marked map[TabletID]bool
 	}
 }
 
@@ -69,8 +72,12 @@ func Open(ctx context.Context, store Store) (*Catalog, error) {
 	c.meta.Store(stored.meta)
 	c.mu.versions = stored.versions
 	c.mu.tablets, c.mu.byID, c.mu.aborted = map[TableID][]*Tablet{}, map[TabletID]*Tablet{}, map[opID]bool{}
+	c.mu.marked = map[TabletID]bool{}
 	for _, t := range stored.tablets {
 		if stored.live(t) {
+			if t.CreatedBy != "" {
+				c.mu.marked[t.ID] = true
+			}
 			c.mu.tablets[t.Table] = append(c.mu.tablets[t.Table], t.Tablet)
 			c.mu.byID[t.ID] = t.Tablet
 		}

@@ -241,7 +241,7 @@ func (r *commit) finish() {
 	metaChanged := r.applied && r.plan.editsMeta
 	garbage := r.applied && r.plan.makesGarbage
 	if r.applied {
-		garbage = c.mirror(r.edit, metaChanged) || garbage
+		garbage = c.mirror(r.edit, metaChanged, r.plan.op != "") || garbage
 	} else if r.plan.op != "" {
 		c.mu.Lock()
 		c.mu.aborted[r.plan.op] = true
@@ -265,8 +265,9 @@ func (r *commit) finish() {
 	}
 }
 
-// mirror shows an applied edit, and reports whether it left records of a deleted table.
-func (c *Catalog) mirror(e *Edit, metaChanged bool) (garbage bool) {
+// mirror shows an applied edit, and reports whether it may have left records of a
+// deleted table or of a staged operation.
+func (c *Catalog) mirror(e *Edit, metaChanged, staged bool) (garbage bool) {
 	if metaChanged {
 		e.Meta.indexNames()
 	}
@@ -278,6 +279,7 @@ func (c *Catalog) mirror(e *Edit, metaChanged bool) (garbage bool) {
 			if e.Meta.Tables[table] == nil {
 				for _, t := range tablets {
 					delete(c.mu.byID, t.ID)
+					delete(c.mu.marked, t.ID)
 				}
 				delete(c.mu.tablets, table)
 				garbage = true
@@ -285,13 +287,21 @@ func (c *Catalog) mirror(e *Edit, metaChanged bool) (garbage bool) {
 		}
 	}
 	for _, t := range e.updated {
-		garbage = !c.placeLocked(t) || garbage
+		garbage = !c.placeLocked(t) || c.mu.marked[t.ID] || garbage
+		delete(c.mu.marked, t.ID)
 	}
 	for _, t := range e.retired {
 		delete(c.mu.byID, t.ID)
+		delete(c.mu.marked, t.ID)
 	}
-	if len(e.create) > 0 {
-		garbage = !c.placeLocked(e.create...) || garbage
+	if len(e.create) > 0 && !c.placeLocked(e.create...) {
+		return true
+	}
+	if staged {
+		for _, t := range e.create {
+			c.mu.marked[t.ID] = true
+		}
+		garbage = garbage || len(e.create) == 0 // no record names its key
 	}
 	return garbage
 }
