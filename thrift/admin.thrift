@@ -10,6 +10,27 @@ namespace go admin
 namespace py tabletd_thrift.admin
 namespace java tabletd.thrift.admin
 
+/** Whose properties are meant: a table's, a namespace's or, with neither, the system's. */
+struct ConfigScope {
+  1: optional string table
+  2: optional string namespaceName
+}
+
+/** Changes to properties, applied together or not at all. */
+struct ConfigChange {
+  1: map<string, string> toSet
+  2: list<string> toUnset
+  /** Skips the dry run of the resulting context, iterators and volume chooser. */
+  3: bool force
+}
+
+/** The arguments for an updateConfig that removes the cause of a failure. */
+struct Repair {
+  /** Where the setting at fault is set. */
+  1: ConfigScope scope
+  2: ConfigChange change
+}
+
 /** Why a tablet's compactions fail. */
 struct Failure {
   /** iterator, context, chooser, io, catalog, panic or stalled. */
@@ -26,6 +47,8 @@ struct Failure {
   7: i32 attempts
   /** When the next attempt is due; absent if none is planned. */
   8: optional i64 nextRetryMs
+  /** Present if one is known, and the caller may read the table's properties. */
+  9: optional Repair repair
 }
 
 /** One tablet: the rows in (prevEndRow, endRow]. An absent end is unbounded. */
@@ -51,6 +74,11 @@ struct TabletInfo {
   13: optional Failure failure
   /** Present while major compactions fail. */
   14: optional Failure majcFailure
+  15: string table
+  /** How many segments of the server's log stay for the sake of its memtables. */
+  16: i32 logSegments
+  /** How many logs of the server's earlier runs it still needs. */
+  17: i32 earlierLogs
 }
 
 /** Which tablets a call acts on, and how long it keeps trying. */
@@ -59,20 +87,6 @@ struct TabletOptions {
   1: optional binary row
   /** How long to wait for a repair. Absent or 0: one attempt. */
   2: optional i64 waitMs
-}
-
-/** Whose properties are meant: a table's, a namespace's or, with neither, the system's. */
-struct ConfigScope {
-  1: optional string table
-  2: optional string namespaceName
-}
-
-/** Changes to properties, applied together or not at all. */
-struct ConfigChange {
-  1: map<string, string> toSet
-  2: list<string> toUnset
-  /** Skips the dry run of the resulting context, iterators and volume chooser. */
-  3: bool force
 }
 
 /** The properties of a scope. */
@@ -106,9 +120,49 @@ struct TableStatus {
   9: i64 fileBytes
   /** Present while the table's settings cannot work. */
   10: optional ConfigProblem invalid
+  /** How many of its tablets are in each state. */
+  11: map<string, i32> tabletStates
+  12: i32 files
+  /** Its table.spill.max. */
+  13: i64 spillQuotaBytes
+  /** The most logSegments of any of its tablets. */
+  14: i32 logSegments
 }
 
-/** The totals of one server. */
+/** One cause of trouble, however many tablets and tables it affects. */
+struct Problem {
+  /** What fails: load, minc, settings (a dry run of them) or majc. */
+  1: string kind
+  /** That of the tablet that has failed longest. With settings, it has no times or attempts. */
+  2: Failure failure
+  /** Sorted. */
+  3: list<string> tables
+  4: i32 tablets
+  /** Up to five of the tablets, those that have failed longest first. */
+  5: list<TabletInfo> examples
+  /** The sums over all the tablets. */
+  6: i64 memtableBytes
+  7: i64 spilledBytes
+  /** The most of any of the tablets. */
+  8: i32 logSegments
+  9: i32 earlierLogs
+  /** Why writes are held, for each of the tables whose are. */
+  10: map<string, string> heldWrites
+}
+
+/** A compaction that is writing its file. */
+struct Compaction {
+  1: string table
+  2: optional binary prevEndRow
+  3: optional binary endRow
+  /** minc or majc. A spill counts as a minc. */
+  4: string kind
+  5: i64 startedMs
+  6: i64 entriesRead
+  7: i64 entriesWritten
+}
+
+/** The totals of one server. Counts of events are since it started. */
 struct ServerStatus {
   1: string instanceId
   /** Its Thrift address. */
@@ -121,6 +175,24 @@ struct ServerStatus {
   /** The live segments of the write-ahead log. */
   8: i64 logBytes
   9: list<TableStatus> tables
+  /** The server's clock. */
+  10: i64 nowMs
+  /** The gravest first. */
+  11: list<Problem> problems
+  /** Writes that are waiting now for memory, log space or a spill quota. */
+  12: i32 heldWrites
+  13: i32 logSegments
+  /** The logBytes from which writes are held. */
+  14: i64 logLimitBytes
+  /** Present while the log cannot be written. */
+  15: optional string logFailure
+  16: i64 completedMincs
+  17: i64 failedMincs
+  18: i64 completedMajcs
+  19: i64 failedMajcs
+  20: i32 queuedMajcs
+  /** The oldest first. */
+  21: list<Compaction> compactions
 }
 
 /** Minor compactions are failing. The tablet is as it was, and takes reads and writes. */
@@ -192,7 +264,7 @@ service TabletAdmin {
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 
-  /** Returns the totals of the server and its tables. */
+  /** Returns what is wrong, and the totals of the server and its tables. */
   ServerStatus status(1: binary credential)
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)

@@ -30,1443 +30,6 @@ var _ = thrift.ZERO
 var _ = strings.Contains
 var _ = regexp.MatchString
 
-// Why a tablet's compactions fail.
-//
-// Attributes:
-//   - Reason: iterator, context, chooser, io, catalog, panic or stalled.
-//   - Message
-//   - Property: The property at fault, if known.
-//   - Iterator: The iterator at fault, if known.
-//   - Key: The key being read when it failed, if known.
-//   - SinceMs: When the first of these attempts failed.
-//   - Attempts
-//   - NextRetryMs: When the next attempt is due; absent if none is planned.
-type Failure struct {
-	Reason      string     `thrift:"reason,1" db:"reason" json:"reason"`
-	Message     string     `thrift:"message,2" db:"message" json:"message"`
-	Property    *string    `thrift:"property,3" db:"property" json:"property,omitempty"`
-	Iterator    *string    `thrift:"iterator,4" db:"iterator" json:"iterator,omitempty"`
-	Key         *proxy.Key `thrift:"key,5" db:"key" json:"key,omitempty"`
-	SinceMs     int64      `thrift:"sinceMs,6" db:"sinceMs" json:"sinceMs"`
-	Attempts    int32      `thrift:"attempts,7" db:"attempts" json:"attempts"`
-	NextRetryMs *int64     `thrift:"nextRetryMs,8" db:"nextRetryMs" json:"nextRetryMs,omitempty"`
-}
-
-func NewFailure() *Failure {
-	return &Failure{}
-}
-
-func (p *Failure) GetReason() string {
-	return p.Reason
-}
-
-func (p *Failure) GetMessage() string {
-	return p.Message
-}
-
-var Failure_Property_DEFAULT string
-
-func (p *Failure) GetProperty() string {
-	if !p.IsSetProperty() {
-		return Failure_Property_DEFAULT
-	}
-	return *p.Property
-}
-
-var Failure_Iterator_DEFAULT string
-
-func (p *Failure) GetIterator() string {
-	if !p.IsSetIterator() {
-		return Failure_Iterator_DEFAULT
-	}
-	return *p.Iterator
-}
-
-var Failure_Key_DEFAULT *proxy.Key
-
-func (p *Failure) GetKey() *proxy.Key {
-	if !p.IsSetKey() {
-		return Failure_Key_DEFAULT
-	}
-	return p.Key
-}
-
-func (p *Failure) GetSinceMs() int64 {
-	return p.SinceMs
-}
-
-func (p *Failure) GetAttempts() int32 {
-	return p.Attempts
-}
-
-var Failure_NextRetryMs_DEFAULT int64
-
-func (p *Failure) GetNextRetryMs() int64 {
-	if !p.IsSetNextRetryMs() {
-		return Failure_NextRetryMs_DEFAULT
-	}
-	return *p.NextRetryMs
-}
-
-func (p *Failure) IsSetProperty() bool {
-	return p.Property != nil
-}
-
-func (p *Failure) IsSetIterator() bool {
-	return p.Iterator != nil
-}
-
-func (p *Failure) IsSetKey() bool {
-	return p.Key != nil
-}
-
-func (p *Failure) IsSetNextRetryMs() bool {
-	return p.NextRetryMs != nil
-}
-
-func (p *Failure) Read(ctx context.Context, iprot thrift.TProtocol) error {
-	if _, err := iprot.ReadStructBegin(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
-	}
-
-	for {
-		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
-		if err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
-		}
-		if fieldTypeId == thrift.STOP {
-			break
-		}
-		switch fieldId {
-		case 1:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField1(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 2:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField2(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 3:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField3(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 4:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField4(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 5:
-			if fieldTypeId == thrift.STRUCT {
-				if err := p.ReadField5(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 6:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField6(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 7:
-			if fieldTypeId == thrift.I32 {
-				if err := p.ReadField7(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 8:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField8(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		default:
-			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-				return err
-			}
-		}
-		if err := iprot.ReadFieldEnd(ctx); err != nil {
-			return err
-		}
-	}
-	if err := iprot.ReadStructEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
-	}
-	return nil
-}
-
-func (p *Failure) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadString(ctx); err != nil {
-		return thrift.PrependError("error reading field 1: ", err)
-	} else {
-		p.Reason = v
-	}
-	return nil
-}
-
-func (p *Failure) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadString(ctx); err != nil {
-		return thrift.PrependError("error reading field 2: ", err)
-	} else {
-		p.Message = v
-	}
-	return nil
-}
-
-func (p *Failure) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadString(ctx); err != nil {
-		return thrift.PrependError("error reading field 3: ", err)
-	} else {
-		p.Property = &v
-	}
-	return nil
-}
-
-func (p *Failure) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadString(ctx); err != nil {
-		return thrift.PrependError("error reading field 4: ", err)
-	} else {
-		p.Iterator = &v
-	}
-	return nil
-}
-
-func (p *Failure) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
-	p.Key = &proxy.Key{
-		Timestamp: 9223372036854775807,
-	}
-	if err := p.Key.Read(ctx, iprot); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Key), err)
-	}
-	return nil
-}
-
-func (p *Failure) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 6: ", err)
-	} else {
-		p.SinceMs = v
-	}
-	return nil
-}
-
-func (p *Failure) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI32(ctx); err != nil {
-		return thrift.PrependError("error reading field 7: ", err)
-	} else {
-		p.Attempts = v
-	}
-	return nil
-}
-
-func (p *Failure) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 8: ", err)
-	} else {
-		p.NextRetryMs = &v
-	}
-	return nil
-}
-
-func (p *Failure) Write(ctx context.Context, oprot thrift.TProtocol) error {
-	if err := oprot.WriteStructBegin(ctx, "Failure"); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
-	}
-	if p != nil {
-		if err := p.writeField1(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField2(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField3(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField4(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField5(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField6(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField7(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField8(ctx, oprot); err != nil {
-			return err
-		}
-	}
-	if err := oprot.WriteFieldStop(ctx); err != nil {
-		return thrift.PrependError("write field stop error: ", err)
-	}
-	if err := oprot.WriteStructEnd(ctx); err != nil {
-		return thrift.PrependError("write struct stop error: ", err)
-	}
-	return nil
-}
-
-func (p *Failure) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "reason", thrift.STRING, 1); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:reason: ", p), err)
-	}
-	if err := oprot.WriteString(ctx, string(p.Reason)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.reason (1) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:reason: ", p), err)
-	}
-	return err
-}
-
-func (p *Failure) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "message", thrift.STRING, 2); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:message: ", p), err)
-	}
-	if err := oprot.WriteString(ctx, string(p.Message)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.message (2) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:message: ", p), err)
-	}
-	return err
-}
-
-func (p *Failure) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetProperty() {
-		if err := oprot.WriteFieldBegin(ctx, "property", thrift.STRING, 3); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:property: ", p), err)
-		}
-		if err := oprot.WriteString(ctx, string(*p.Property)); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T.property (3) field write error: ", p), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:property: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *Failure) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetIterator() {
-		if err := oprot.WriteFieldBegin(ctx, "iterator", thrift.STRING, 4); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:iterator: ", p), err)
-		}
-		if err := oprot.WriteString(ctx, string(*p.Iterator)); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T.iterator (4) field write error: ", p), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:iterator: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *Failure) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetKey() {
-		if err := oprot.WriteFieldBegin(ctx, "key", thrift.STRUCT, 5); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:key: ", p), err)
-		}
-		if err := p.Key.Write(ctx, oprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Key), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:key: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *Failure) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "sinceMs", thrift.I64, 6); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:sinceMs: ", p), err)
-	}
-	if err := oprot.WriteI64(ctx, int64(p.SinceMs)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.sinceMs (6) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:sinceMs: ", p), err)
-	}
-	return err
-}
-
-func (p *Failure) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "attempts", thrift.I32, 7); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:attempts: ", p), err)
-	}
-	if err := oprot.WriteI32(ctx, int32(p.Attempts)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.attempts (7) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:attempts: ", p), err)
-	}
-	return err
-}
-
-func (p *Failure) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetNextRetryMs() {
-		if err := oprot.WriteFieldBegin(ctx, "nextRetryMs", thrift.I64, 8); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:nextRetryMs: ", p), err)
-		}
-		if err := oprot.WriteI64(ctx, int64(*p.NextRetryMs)); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T.nextRetryMs (8) field write error: ", p), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 8:nextRetryMs: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *Failure) Equals(other *Failure) bool {
-	if p == other {
-		return true
-	} else if p == nil || other == nil {
-		return false
-	}
-	if p.Reason != other.Reason {
-		return false
-	}
-	if p.Message != other.Message {
-		return false
-	}
-	if p.Property != other.Property {
-		if p.Property == nil || other.Property == nil {
-			return false
-		}
-		if (*p.Property) != (*other.Property) {
-			return false
-		}
-	}
-	if p.Iterator != other.Iterator {
-		if p.Iterator == nil || other.Iterator == nil {
-			return false
-		}
-		if (*p.Iterator) != (*other.Iterator) {
-			return false
-		}
-	}
-	if !p.Key.Equals(other.Key) {
-		return false
-	}
-	if p.SinceMs != other.SinceMs {
-		return false
-	}
-	if p.Attempts != other.Attempts {
-		return false
-	}
-	if p.NextRetryMs != other.NextRetryMs {
-		if p.NextRetryMs == nil || other.NextRetryMs == nil {
-			return false
-		}
-		if (*p.NextRetryMs) != (*other.NextRetryMs) {
-			return false
-		}
-	}
-	return true
-}
-
-func (p *Failure) String() string {
-	if p == nil {
-		return "<nil>"
-	}
-	return fmt.Sprintf("Failure(%+v)", *p)
-}
-
-func (p *Failure) LogValue() slog.Value {
-	if p == nil {
-		return slog.AnyValue(nil)
-	}
-	v := thrift.SlogTStructWrapper{
-		Type:  "*admin.Failure",
-		Value: p,
-	}
-	return slog.AnyValue(v)
-}
-
-var _ slog.LogValuer = (*Failure)(nil)
-
-func (p *Failure) Validate() error {
-	return nil
-}
-
-// One tablet: the rows in (prevEndRow, endRow]. An absent end is unbounded.
-//
-// Attributes:
-//   - ID
-//   - PrevEndRow
-//   - EndRow
-//   - Server: The Thrift address of its server.
-//   - State: Such as open, closing, unloaded or error.
-//   - Files: Its files, not counting spills.
-//   - FileBytes
-//   - Spills
-//   - SpilledBytes
-//   - MemtableBytes
-//   - ReservedBytes: Memory that a running minor compaction has reserved.
-//   - FlushId: The last flush request it has completed.
-//   - Failure: Present while minor compactions fail.
-//   - MajcFailure: Present while major compactions fail.
-type TabletInfo struct {
-	ID            int64    `thrift:"id,1" db:"id" json:"id"`
-	PrevEndRow    []byte   `thrift:"prevEndRow,2" db:"prevEndRow" json:"prevEndRow,omitempty"`
-	EndRow        []byte   `thrift:"endRow,3" db:"endRow" json:"endRow,omitempty"`
-	Server        string   `thrift:"server,4" db:"server" json:"server"`
-	State         string   `thrift:"state,5" db:"state" json:"state"`
-	Files         int32    `thrift:"files,6" db:"files" json:"files"`
-	FileBytes     int64    `thrift:"fileBytes,7" db:"fileBytes" json:"fileBytes"`
-	Spills        int32    `thrift:"spills,8" db:"spills" json:"spills"`
-	SpilledBytes  int64    `thrift:"spilledBytes,9" db:"spilledBytes" json:"spilledBytes"`
-	MemtableBytes int64    `thrift:"memtableBytes,10" db:"memtableBytes" json:"memtableBytes"`
-	ReservedBytes int64    `thrift:"reservedBytes,11" db:"reservedBytes" json:"reservedBytes"`
-	FlushId       int64    `thrift:"flushId,12" db:"flushId" json:"flushId"`
-	Failure       *Failure `thrift:"failure,13" db:"failure" json:"failure,omitempty"`
-	MajcFailure   *Failure `thrift:"majcFailure,14" db:"majcFailure" json:"majcFailure,omitempty"`
-}
-
-func NewTabletInfo() *TabletInfo {
-	return &TabletInfo{}
-}
-
-func (p *TabletInfo) GetID() int64 {
-	return p.ID
-}
-
-var TabletInfo_PrevEndRow_DEFAULT []byte
-
-func (p *TabletInfo) GetPrevEndRow() []byte {
-	return p.PrevEndRow
-}
-
-var TabletInfo_EndRow_DEFAULT []byte
-
-func (p *TabletInfo) GetEndRow() []byte {
-	return p.EndRow
-}
-
-func (p *TabletInfo) GetServer() string {
-	return p.Server
-}
-
-func (p *TabletInfo) GetState() string {
-	return p.State
-}
-
-func (p *TabletInfo) GetFiles() int32 {
-	return p.Files
-}
-
-func (p *TabletInfo) GetFileBytes() int64 {
-	return p.FileBytes
-}
-
-func (p *TabletInfo) GetSpills() int32 {
-	return p.Spills
-}
-
-func (p *TabletInfo) GetSpilledBytes() int64 {
-	return p.SpilledBytes
-}
-
-func (p *TabletInfo) GetMemtableBytes() int64 {
-	return p.MemtableBytes
-}
-
-func (p *TabletInfo) GetReservedBytes() int64 {
-	return p.ReservedBytes
-}
-
-func (p *TabletInfo) GetFlushId() int64 {
-	return p.FlushId
-}
-
-var TabletInfo_Failure_DEFAULT *Failure
-
-func (p *TabletInfo) GetFailure() *Failure {
-	if !p.IsSetFailure() {
-		return TabletInfo_Failure_DEFAULT
-	}
-	return p.Failure
-}
-
-var TabletInfo_MajcFailure_DEFAULT *Failure
-
-func (p *TabletInfo) GetMajcFailure() *Failure {
-	if !p.IsSetMajcFailure() {
-		return TabletInfo_MajcFailure_DEFAULT
-	}
-	return p.MajcFailure
-}
-
-func (p *TabletInfo) IsSetPrevEndRow() bool {
-	return p.PrevEndRow != nil
-}
-
-func (p *TabletInfo) IsSetEndRow() bool {
-	return p.EndRow != nil
-}
-
-func (p *TabletInfo) IsSetFailure() bool {
-	return p.Failure != nil
-}
-
-func (p *TabletInfo) IsSetMajcFailure() bool {
-	return p.MajcFailure != nil
-}
-
-func (p *TabletInfo) Read(ctx context.Context, iprot thrift.TProtocol) error {
-	if _, err := iprot.ReadStructBegin(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
-	}
-
-	for {
-		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
-		if err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
-		}
-		if fieldTypeId == thrift.STOP {
-			break
-		}
-		switch fieldId {
-		case 1:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField1(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 2:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField2(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 3:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField3(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 4:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField4(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 5:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField5(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 6:
-			if fieldTypeId == thrift.I32 {
-				if err := p.ReadField6(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 7:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField7(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 8:
-			if fieldTypeId == thrift.I32 {
-				if err := p.ReadField8(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 9:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField9(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 10:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField10(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 11:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField11(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 12:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField12(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 13:
-			if fieldTypeId == thrift.STRUCT {
-				if err := p.ReadField13(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 14:
-			if fieldTypeId == thrift.STRUCT {
-				if err := p.ReadField14(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		default:
-			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-				return err
-			}
-		}
-		if err := iprot.ReadFieldEnd(ctx); err != nil {
-			return err
-		}
-	}
-	if err := iprot.ReadStructEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 1: ", err)
-	} else {
-		p.ID = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadBinary(ctx); err != nil {
-		return thrift.PrependError("error reading field 2: ", err)
-	} else {
-		p.PrevEndRow = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadBinary(ctx); err != nil {
-		return thrift.PrependError("error reading field 3: ", err)
-	} else {
-		p.EndRow = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadString(ctx); err != nil {
-		return thrift.PrependError("error reading field 4: ", err)
-	} else {
-		p.Server = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadString(ctx); err != nil {
-		return thrift.PrependError("error reading field 5: ", err)
-	} else {
-		p.State = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI32(ctx); err != nil {
-		return thrift.PrependError("error reading field 6: ", err)
-	} else {
-		p.Files = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 7: ", err)
-	} else {
-		p.FileBytes = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI32(ctx); err != nil {
-		return thrift.PrependError("error reading field 8: ", err)
-	} else {
-		p.Spills = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField9(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 9: ", err)
-	} else {
-		p.SpilledBytes = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField10(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 10: ", err)
-	} else {
-		p.MemtableBytes = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField11(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 11: ", err)
-	} else {
-		p.ReservedBytes = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField12(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 12: ", err)
-	} else {
-		p.FlushId = v
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField13(ctx context.Context, iprot thrift.TProtocol) error {
-	p.Failure = &Failure{}
-	if err := p.Failure.Read(ctx, iprot); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Failure), err)
-	}
-	return nil
-}
-
-func (p *TabletInfo) ReadField14(ctx context.Context, iprot thrift.TProtocol) error {
-	p.MajcFailure = &Failure{}
-	if err := p.MajcFailure.Read(ctx, iprot); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.MajcFailure), err)
-	}
-	return nil
-}
-
-func (p *TabletInfo) Write(ctx context.Context, oprot thrift.TProtocol) error {
-	if err := oprot.WriteStructBegin(ctx, "TabletInfo"); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
-	}
-	if p != nil {
-		if err := p.writeField1(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField2(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField3(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField4(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField5(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField6(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField7(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField8(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField9(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField10(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField11(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField12(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField13(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField14(ctx, oprot); err != nil {
-			return err
-		}
-	}
-	if err := oprot.WriteFieldStop(ctx); err != nil {
-		return thrift.PrependError("write field stop error: ", err)
-	}
-	if err := oprot.WriteStructEnd(ctx); err != nil {
-		return thrift.PrependError("write struct stop error: ", err)
-	}
-	return nil
-}
-
-func (p *TabletInfo) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "id", thrift.I64, 1); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:id: ", p), err)
-	}
-	if err := oprot.WriteI64(ctx, int64(p.ID)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.id (1) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:id: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetPrevEndRow() {
-		if err := oprot.WriteFieldBegin(ctx, "prevEndRow", thrift.STRING, 2); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:prevEndRow: ", p), err)
-		}
-		if err := oprot.WriteBinary(ctx, p.PrevEndRow); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T.prevEndRow (2) field write error: ", p), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:prevEndRow: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetEndRow() {
-		if err := oprot.WriteFieldBegin(ctx, "endRow", thrift.STRING, 3); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:endRow: ", p), err)
-		}
-		if err := oprot.WriteBinary(ctx, p.EndRow); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T.endRow (3) field write error: ", p), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:endRow: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "server", thrift.STRING, 4); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:server: ", p), err)
-	}
-	if err := oprot.WriteString(ctx, string(p.Server)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.server (4) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:server: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "state", thrift.STRING, 5); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:state: ", p), err)
-	}
-	if err := oprot.WriteString(ctx, string(p.State)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.state (5) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:state: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "files", thrift.I32, 6); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:files: ", p), err)
-	}
-	if err := oprot.WriteI32(ctx, int32(p.Files)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.files (6) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:files: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "fileBytes", thrift.I64, 7); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:fileBytes: ", p), err)
-	}
-	if err := oprot.WriteI64(ctx, int64(p.FileBytes)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.fileBytes (7) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:fileBytes: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "spills", thrift.I32, 8); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:spills: ", p), err)
-	}
-	if err := oprot.WriteI32(ctx, int32(p.Spills)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.spills (8) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 8:spills: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField9(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "spilledBytes", thrift.I64, 9); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 9:spilledBytes: ", p), err)
-	}
-	if err := oprot.WriteI64(ctx, int64(p.SpilledBytes)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.spilledBytes (9) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 9:spilledBytes: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField10(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "memtableBytes", thrift.I64, 10); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 10:memtableBytes: ", p), err)
-	}
-	if err := oprot.WriteI64(ctx, int64(p.MemtableBytes)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.memtableBytes (10) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 10:memtableBytes: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField11(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "reservedBytes", thrift.I64, 11); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 11:reservedBytes: ", p), err)
-	}
-	if err := oprot.WriteI64(ctx, int64(p.ReservedBytes)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.reservedBytes (11) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 11:reservedBytes: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField12(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if err := oprot.WriteFieldBegin(ctx, "flushId", thrift.I64, 12); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field begin error 12:flushId: ", p), err)
-	}
-	if err := oprot.WriteI64(ctx, int64(p.FlushId)); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T.flushId (12) field write error: ", p), err)
-	}
-	if err := oprot.WriteFieldEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write field end error 12:flushId: ", p), err)
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField13(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetFailure() {
-		if err := oprot.WriteFieldBegin(ctx, "failure", thrift.STRUCT, 13); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 13:failure: ", p), err)
-		}
-		if err := p.Failure.Write(ctx, oprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Failure), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 13:failure: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *TabletInfo) writeField14(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetMajcFailure() {
-		if err := oprot.WriteFieldBegin(ctx, "majcFailure", thrift.STRUCT, 14); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 14:majcFailure: ", p), err)
-		}
-		if err := p.MajcFailure.Write(ctx, oprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.MajcFailure), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 14:majcFailure: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *TabletInfo) Equals(other *TabletInfo) bool {
-	if p == other {
-		return true
-	} else if p == nil || other == nil {
-		return false
-	}
-	if p.ID != other.ID {
-		return false
-	}
-	if bytes.Compare(p.PrevEndRow, other.PrevEndRow) != 0 {
-		return false
-	}
-	if bytes.Compare(p.EndRow, other.EndRow) != 0 {
-		return false
-	}
-	if p.Server != other.Server {
-		return false
-	}
-	if p.State != other.State {
-		return false
-	}
-	if p.Files != other.Files {
-		return false
-	}
-	if p.FileBytes != other.FileBytes {
-		return false
-	}
-	if p.Spills != other.Spills {
-		return false
-	}
-	if p.SpilledBytes != other.SpilledBytes {
-		return false
-	}
-	if p.MemtableBytes != other.MemtableBytes {
-		return false
-	}
-	if p.ReservedBytes != other.ReservedBytes {
-		return false
-	}
-	if p.FlushId != other.FlushId {
-		return false
-	}
-	if !p.Failure.Equals(other.Failure) {
-		return false
-	}
-	if !p.MajcFailure.Equals(other.MajcFailure) {
-		return false
-	}
-	return true
-}
-
-func (p *TabletInfo) String() string {
-	if p == nil {
-		return "<nil>"
-	}
-	return fmt.Sprintf("TabletInfo(%+v)", *p)
-}
-
-func (p *TabletInfo) LogValue() slog.Value {
-	if p == nil {
-		return slog.AnyValue(nil)
-	}
-	v := thrift.SlogTStructWrapper{
-		Type:  "*admin.TabletInfo",
-		Value: p,
-	}
-	return slog.AnyValue(v)
-}
-
-var _ slog.LogValuer = (*TabletInfo)(nil)
-
-func (p *TabletInfo) Validate() error {
-	return nil
-}
-
-// Which tablets a call acts on, and how long it keeps trying.
-//
-// Attributes:
-//   - Row: Selects the tablet that holds this row. Absent: all of the table's.
-//   - WaitMs: How long to wait for a repair. Absent or 0: one attempt.
-type TabletOptions struct {
-	Row    []byte `thrift:"row,1" db:"row" json:"row,omitempty"`
-	WaitMs *int64 `thrift:"waitMs,2" db:"waitMs" json:"waitMs,omitempty"`
-}
-
-func NewTabletOptions() *TabletOptions {
-	return &TabletOptions{}
-}
-
-var TabletOptions_Row_DEFAULT []byte
-
-func (p *TabletOptions) GetRow() []byte {
-	return p.Row
-}
-
-var TabletOptions_WaitMs_DEFAULT int64
-
-func (p *TabletOptions) GetWaitMs() int64 {
-	if !p.IsSetWaitMs() {
-		return TabletOptions_WaitMs_DEFAULT
-	}
-	return *p.WaitMs
-}
-
-func (p *TabletOptions) IsSetRow() bool {
-	return p.Row != nil
-}
-
-func (p *TabletOptions) IsSetWaitMs() bool {
-	return p.WaitMs != nil
-}
-
-func (p *TabletOptions) Read(ctx context.Context, iprot thrift.TProtocol) error {
-	if _, err := iprot.ReadStructBegin(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
-	}
-
-	for {
-		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
-		if err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
-		}
-		if fieldTypeId == thrift.STOP {
-			break
-		}
-		switch fieldId {
-		case 1:
-			if fieldTypeId == thrift.STRING {
-				if err := p.ReadField1(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		case 2:
-			if fieldTypeId == thrift.I64 {
-				if err := p.ReadField2(ctx, iprot); err != nil {
-					return err
-				}
-			} else {
-				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-					return err
-				}
-			}
-		default:
-			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
-				return err
-			}
-		}
-		if err := iprot.ReadFieldEnd(ctx); err != nil {
-			return err
-		}
-	}
-	if err := iprot.ReadStructEnd(ctx); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
-	}
-	return nil
-}
-
-func (p *TabletOptions) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadBinary(ctx); err != nil {
-		return thrift.PrependError("error reading field 1: ", err)
-	} else {
-		p.Row = v
-	}
-	return nil
-}
-
-func (p *TabletOptions) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
-	if v, err := iprot.ReadI64(ctx); err != nil {
-		return thrift.PrependError("error reading field 2: ", err)
-	} else {
-		p.WaitMs = &v
-	}
-	return nil
-}
-
-func (p *TabletOptions) Write(ctx context.Context, oprot thrift.TProtocol) error {
-	if err := oprot.WriteStructBegin(ctx, "TabletOptions"); err != nil {
-		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
-	}
-	if p != nil {
-		if err := p.writeField1(ctx, oprot); err != nil {
-			return err
-		}
-		if err := p.writeField2(ctx, oprot); err != nil {
-			return err
-		}
-	}
-	if err := oprot.WriteFieldStop(ctx); err != nil {
-		return thrift.PrependError("write field stop error: ", err)
-	}
-	if err := oprot.WriteStructEnd(ctx); err != nil {
-		return thrift.PrependError("write struct stop error: ", err)
-	}
-	return nil
-}
-
-func (p *TabletOptions) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetRow() {
-		if err := oprot.WriteFieldBegin(ctx, "row", thrift.STRING, 1); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:row: ", p), err)
-		}
-		if err := oprot.WriteBinary(ctx, p.Row); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T.row (1) field write error: ", p), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:row: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *TabletOptions) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
-	if p.IsSetWaitMs() {
-		if err := oprot.WriteFieldBegin(ctx, "waitMs", thrift.I64, 2); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:waitMs: ", p), err)
-		}
-		if err := oprot.WriteI64(ctx, int64(*p.WaitMs)); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T.waitMs (2) field write error: ", p), err)
-		}
-		if err := oprot.WriteFieldEnd(ctx); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:waitMs: ", p), err)
-		}
-	}
-	return err
-}
-
-func (p *TabletOptions) Equals(other *TabletOptions) bool {
-	if p == other {
-		return true
-	} else if p == nil || other == nil {
-		return false
-	}
-	if bytes.Compare(p.Row, other.Row) != 0 {
-		return false
-	}
-	if p.WaitMs != other.WaitMs {
-		if p.WaitMs == nil || other.WaitMs == nil {
-			return false
-		}
-		if (*p.WaitMs) != (*other.WaitMs) {
-			return false
-		}
-	}
-	return true
-}
-
-func (p *TabletOptions) String() string {
-	if p == nil {
-		return "<nil>"
-	}
-	return fmt.Sprintf("TabletOptions(%+v)", *p)
-}
-
-func (p *TabletOptions) LogValue() slog.Value {
-	if p == nil {
-		return slog.AnyValue(nil)
-	}
-	v := thrift.SlogTStructWrapper{
-		Type:  "*admin.TabletOptions",
-		Value: p,
-	}
-	return slog.AnyValue(v)
-}
-
-var _ slog.LogValuer = (*TabletOptions)(nil)
-
-func (p *TabletOptions) Validate() error {
-	return nil
-}
-
 // Whose properties are meant: a table's, a namespace's or, with neither, the system's.
 //
 // Attributes:
@@ -1956,6 +519,1820 @@ func (p *ConfigChange) Validate() error {
 	return nil
 }
 
+// The arguments for an updateConfig that removes the cause of a failure.
+//
+// Attributes:
+//   - Scope: Where the setting at fault is set.
+//   - Change
+type Repair struct {
+	Scope  *ConfigScope  `thrift:"scope,1" db:"scope" json:"scope"`
+	Change *ConfigChange `thrift:"change,2" db:"change" json:"change"`
+}
+
+func NewRepair() *Repair {
+	return &Repair{}
+}
+
+var Repair_Scope_DEFAULT *ConfigScope
+
+func (p *Repair) GetScope() *ConfigScope {
+	if !p.IsSetScope() {
+		return Repair_Scope_DEFAULT
+	}
+	return p.Scope
+}
+
+var Repair_Change_DEFAULT *ConfigChange
+
+func (p *Repair) GetChange() *ConfigChange {
+	if !p.IsSetChange() {
+		return Repair_Change_DEFAULT
+	}
+	return p.Change
+}
+
+func (p *Repair) IsSetScope() bool {
+	return p.Scope != nil
+}
+
+func (p *Repair) IsSetChange() bool {
+	return p.Change != nil
+}
+
+func (p *Repair) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Repair) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Scope = &ConfigScope{}
+	if err := p.Scope.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Scope), err)
+	}
+	return nil
+}
+
+func (p *Repair) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Change = &ConfigChange{}
+	if err := p.Change.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Change), err)
+	}
+	return nil
+}
+
+func (p *Repair) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Repair"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Repair) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "scope", thrift.STRUCT, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:scope: ", p), err)
+	}
+	if err := p.Scope.Write(ctx, oprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Scope), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:scope: ", p), err)
+	}
+	return err
+}
+
+func (p *Repair) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "change", thrift.STRUCT, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:change: ", p), err)
+	}
+	if err := p.Change.Write(ctx, oprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Change), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:change: ", p), err)
+	}
+	return err
+}
+
+func (p *Repair) Equals(other *Repair) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if !p.Scope.Equals(other.Scope) {
+		return false
+	}
+	if !p.Change.Equals(other.Change) {
+		return false
+	}
+	return true
+}
+
+func (p *Repair) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Repair(%+v)", *p)
+}
+
+func (p *Repair) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Repair",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Repair)(nil)
+
+func (p *Repair) Validate() error {
+	return nil
+}
+
+// Why a tablet's compactions fail.
+//
+// Attributes:
+//   - Reason: iterator, context, chooser, io, catalog, panic or stalled.
+//   - Message
+//   - Property: The property at fault, if known.
+//   - Iterator: The iterator at fault, if known.
+//   - Key: The key being read when it failed, if known.
+//   - SinceMs: When the first of these attempts failed.
+//   - Attempts
+//   - NextRetryMs: When the next attempt is due; absent if none is planned.
+//   - Repair: Present if one is known, and the caller may read the table's properties.
+type Failure struct {
+	Reason      string     `thrift:"reason,1" db:"reason" json:"reason"`
+	Message     string     `thrift:"message,2" db:"message" json:"message"`
+	Property    *string    `thrift:"property,3" db:"property" json:"property,omitempty"`
+	Iterator    *string    `thrift:"iterator,4" db:"iterator" json:"iterator,omitempty"`
+	Key         *proxy.Key `thrift:"key,5" db:"key" json:"key,omitempty"`
+	SinceMs     int64      `thrift:"sinceMs,6" db:"sinceMs" json:"sinceMs"`
+	Attempts    int32      `thrift:"attempts,7" db:"attempts" json:"attempts"`
+	NextRetryMs *int64     `thrift:"nextRetryMs,8" db:"nextRetryMs" json:"nextRetryMs,omitempty"`
+	Repair      *Repair    `thrift:"repair,9" db:"repair" json:"repair,omitempty"`
+}
+
+func NewFailure() *Failure {
+	return &Failure{}
+}
+
+func (p *Failure) GetReason() string {
+	return p.Reason
+}
+
+func (p *Failure) GetMessage() string {
+	return p.Message
+}
+
+var Failure_Property_DEFAULT string
+
+func (p *Failure) GetProperty() string {
+	if !p.IsSetProperty() {
+		return Failure_Property_DEFAULT
+	}
+	return *p.Property
+}
+
+var Failure_Iterator_DEFAULT string
+
+func (p *Failure) GetIterator() string {
+	if !p.IsSetIterator() {
+		return Failure_Iterator_DEFAULT
+	}
+	return *p.Iterator
+}
+
+var Failure_Key_DEFAULT *proxy.Key
+
+func (p *Failure) GetKey() *proxy.Key {
+	if !p.IsSetKey() {
+		return Failure_Key_DEFAULT
+	}
+	return p.Key
+}
+
+func (p *Failure) GetSinceMs() int64 {
+	return p.SinceMs
+}
+
+func (p *Failure) GetAttempts() int32 {
+	return p.Attempts
+}
+
+var Failure_NextRetryMs_DEFAULT int64
+
+func (p *Failure) GetNextRetryMs() int64 {
+	if !p.IsSetNextRetryMs() {
+		return Failure_NextRetryMs_DEFAULT
+	}
+	return *p.NextRetryMs
+}
+
+var Failure_Repair_DEFAULT *Repair
+
+func (p *Failure) GetRepair() *Repair {
+	if !p.IsSetRepair() {
+		return Failure_Repair_DEFAULT
+	}
+	return p.Repair
+}
+
+func (p *Failure) IsSetProperty() bool {
+	return p.Property != nil
+}
+
+func (p *Failure) IsSetIterator() bool {
+	return p.Iterator != nil
+}
+
+func (p *Failure) IsSetKey() bool {
+	return p.Key != nil
+}
+
+func (p *Failure) IsSetNextRetryMs() bool {
+	return p.NextRetryMs != nil
+}
+
+func (p *Failure) IsSetRepair() bool {
+	return p.Repair != nil
+}
+
+func (p *Failure) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 8:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 9:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField9(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Failure) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Reason = v
+	}
+	return nil
+}
+
+func (p *Failure) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Message = v
+	}
+	return nil
+}
+
+func (p *Failure) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Property = &v
+	}
+	return nil
+}
+
+func (p *Failure) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.Iterator = &v
+	}
+	return nil
+}
+
+func (p *Failure) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Key = &proxy.Key{
+		Timestamp: 9223372036854775807,
+	}
+	if err := p.Key.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Key), err)
+	}
+	return nil
+}
+
+func (p *Failure) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.SinceMs = v
+	}
+	return nil
+}
+
+func (p *Failure) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.Attempts = v
+	}
+	return nil
+}
+
+func (p *Failure) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.NextRetryMs = &v
+	}
+	return nil
+}
+
+func (p *Failure) ReadField9(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Repair = &Repair{}
+	if err := p.Repair.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Repair), err)
+	}
+	return nil
+}
+
+func (p *Failure) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Failure"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField9(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Failure) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "reason", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:reason: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Reason)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.reason (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:reason: ", p), err)
+	}
+	return err
+}
+
+func (p *Failure) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "message", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:message: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Message)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.message (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:message: ", p), err)
+	}
+	return err
+}
+
+func (p *Failure) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetProperty() {
+		if err := oprot.WriteFieldBegin(ctx, "property", thrift.STRING, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:property: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.Property)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.property (3) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:property: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Failure) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetIterator() {
+		if err := oprot.WriteFieldBegin(ctx, "iterator", thrift.STRING, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:iterator: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.Iterator)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.iterator (4) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:iterator: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Failure) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetKey() {
+		if err := oprot.WriteFieldBegin(ctx, "key", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:key: ", p), err)
+		}
+		if err := p.Key.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Key), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:key: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Failure) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "sinceMs", thrift.I64, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:sinceMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.SinceMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.sinceMs (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:sinceMs: ", p), err)
+	}
+	return err
+}
+
+func (p *Failure) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "attempts", thrift.I32, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:attempts: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Attempts)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.attempts (7) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:attempts: ", p), err)
+	}
+	return err
+}
+
+func (p *Failure) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNextRetryMs() {
+		if err := oprot.WriteFieldBegin(ctx, "nextRetryMs", thrift.I64, 8); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:nextRetryMs: ", p), err)
+		}
+		if err := oprot.WriteI64(ctx, int64(*p.NextRetryMs)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.nextRetryMs (8) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 8:nextRetryMs: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Failure) writeField9(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRepair() {
+		if err := oprot.WriteFieldBegin(ctx, "repair", thrift.STRUCT, 9); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 9:repair: ", p), err)
+		}
+		if err := p.Repair.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Repair), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 9:repair: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Failure) Equals(other *Failure) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Reason != other.Reason {
+		return false
+	}
+	if p.Message != other.Message {
+		return false
+	}
+	if p.Property != other.Property {
+		if p.Property == nil || other.Property == nil {
+			return false
+		}
+		if (*p.Property) != (*other.Property) {
+			return false
+		}
+	}
+	if p.Iterator != other.Iterator {
+		if p.Iterator == nil || other.Iterator == nil {
+			return false
+		}
+		if (*p.Iterator) != (*other.Iterator) {
+			return false
+		}
+	}
+	if !p.Key.Equals(other.Key) {
+		return false
+	}
+	if p.SinceMs != other.SinceMs {
+		return false
+	}
+	if p.Attempts != other.Attempts {
+		return false
+	}
+	if p.NextRetryMs != other.NextRetryMs {
+		if p.NextRetryMs == nil || other.NextRetryMs == nil {
+			return false
+		}
+		if (*p.NextRetryMs) != (*other.NextRetryMs) {
+			return false
+		}
+	}
+	if !p.Repair.Equals(other.Repair) {
+		return false
+	}
+	return true
+}
+
+func (p *Failure) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Failure(%+v)", *p)
+}
+
+func (p *Failure) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Failure",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Failure)(nil)
+
+func (p *Failure) Validate() error {
+	return nil
+}
+
+// One tablet: the rows in (prevEndRow, endRow]. An absent end is unbounded.
+//
+// Attributes:
+//   - ID
+//   - PrevEndRow
+//   - EndRow
+//   - Server: The Thrift address of its server.
+//   - State: Such as open, closing, unloaded or error.
+//   - Files: Its files, not counting spills.
+//   - FileBytes
+//   - Spills
+//   - SpilledBytes
+//   - MemtableBytes
+//   - ReservedBytes: Memory that a running minor compaction has reserved.
+//   - FlushId: The last flush request it has completed.
+//   - Failure: Present while minor compactions fail.
+//   - MajcFailure: Present while major compactions fail.
+//   - Table
+//   - LogSegments: How many segments of the server's log stay for the sake of its memtables.
+//   - EarlierLogs: How many logs of the server's earlier runs it still needs.
+type TabletInfo struct {
+	ID            int64    `thrift:"id,1" db:"id" json:"id"`
+	PrevEndRow    []byte   `thrift:"prevEndRow,2" db:"prevEndRow" json:"prevEndRow,omitempty"`
+	EndRow        []byte   `thrift:"endRow,3" db:"endRow" json:"endRow,omitempty"`
+	Server        string   `thrift:"server,4" db:"server" json:"server"`
+	State         string   `thrift:"state,5" db:"state" json:"state"`
+	Files         int32    `thrift:"files,6" db:"files" json:"files"`
+	FileBytes     int64    `thrift:"fileBytes,7" db:"fileBytes" json:"fileBytes"`
+	Spills        int32    `thrift:"spills,8" db:"spills" json:"spills"`
+	SpilledBytes  int64    `thrift:"spilledBytes,9" db:"spilledBytes" json:"spilledBytes"`
+	MemtableBytes int64    `thrift:"memtableBytes,10" db:"memtableBytes" json:"memtableBytes"`
+	ReservedBytes int64    `thrift:"reservedBytes,11" db:"reservedBytes" json:"reservedBytes"`
+	FlushId       int64    `thrift:"flushId,12" db:"flushId" json:"flushId"`
+	Failure       *Failure `thrift:"failure,13" db:"failure" json:"failure,omitempty"`
+	MajcFailure   *Failure `thrift:"majcFailure,14" db:"majcFailure" json:"majcFailure,omitempty"`
+	Table         string   `thrift:"table,15" db:"table" json:"table"`
+	LogSegments   int32    `thrift:"logSegments,16" db:"logSegments" json:"logSegments"`
+	EarlierLogs   int32    `thrift:"earlierLogs,17" db:"earlierLogs" json:"earlierLogs"`
+}
+
+func NewTabletInfo() *TabletInfo {
+	return &TabletInfo{}
+}
+
+func (p *TabletInfo) GetID() int64 {
+	return p.ID
+}
+
+var TabletInfo_PrevEndRow_DEFAULT []byte
+
+func (p *TabletInfo) GetPrevEndRow() []byte {
+	return p.PrevEndRow
+}
+
+var TabletInfo_EndRow_DEFAULT []byte
+
+func (p *TabletInfo) GetEndRow() []byte {
+	return p.EndRow
+}
+
+func (p *TabletInfo) GetServer() string {
+	return p.Server
+}
+
+func (p *TabletInfo) GetState() string {
+	return p.State
+}
+
+func (p *TabletInfo) GetFiles() int32 {
+	return p.Files
+}
+
+func (p *TabletInfo) GetFileBytes() int64 {
+	return p.FileBytes
+}
+
+func (p *TabletInfo) GetSpills() int32 {
+	return p.Spills
+}
+
+func (p *TabletInfo) GetSpilledBytes() int64 {
+	return p.SpilledBytes
+}
+
+func (p *TabletInfo) GetMemtableBytes() int64 {
+	return p.MemtableBytes
+}
+
+func (p *TabletInfo) GetReservedBytes() int64 {
+	return p.ReservedBytes
+}
+
+func (p *TabletInfo) GetFlushId() int64 {
+	return p.FlushId
+}
+
+var TabletInfo_Failure_DEFAULT *Failure
+
+func (p *TabletInfo) GetFailure() *Failure {
+	if !p.IsSetFailure() {
+		return TabletInfo_Failure_DEFAULT
+	}
+	return p.Failure
+}
+
+var TabletInfo_MajcFailure_DEFAULT *Failure
+
+func (p *TabletInfo) GetMajcFailure() *Failure {
+	if !p.IsSetMajcFailure() {
+		return TabletInfo_MajcFailure_DEFAULT
+	}
+	return p.MajcFailure
+}
+
+func (p *TabletInfo) GetTable() string {
+	return p.Table
+}
+
+func (p *TabletInfo) GetLogSegments() int32 {
+	return p.LogSegments
+}
+
+func (p *TabletInfo) GetEarlierLogs() int32 {
+	return p.EarlierLogs
+}
+
+func (p *TabletInfo) IsSetPrevEndRow() bool {
+	return p.PrevEndRow != nil
+}
+
+func (p *TabletInfo) IsSetEndRow() bool {
+	return p.EndRow != nil
+}
+
+func (p *TabletInfo) IsSetFailure() bool {
+	return p.Failure != nil
+}
+
+func (p *TabletInfo) IsSetMajcFailure() bool {
+	return p.MajcFailure != nil
+}
+
+func (p *TabletInfo) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 8:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 9:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField9(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 10:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField10(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 11:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField11(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 12:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField12(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 13:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField13(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 14:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField14(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 15:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField15(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 16:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField16(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 17:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField17(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.ID = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.PrevEndRow = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.EndRow = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.Server = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.State = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.Files = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.FileBytes = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.Spills = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField9(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 9: ", err)
+	} else {
+		p.SpilledBytes = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField10(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 10: ", err)
+	} else {
+		p.MemtableBytes = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField11(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 11: ", err)
+	} else {
+		p.ReservedBytes = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField12(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 12: ", err)
+	} else {
+		p.FlushId = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField13(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Failure = &Failure{}
+	if err := p.Failure.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Failure), err)
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField14(ctx context.Context, iprot thrift.TProtocol) error {
+	p.MajcFailure = &Failure{}
+	if err := p.MajcFailure.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.MajcFailure), err)
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField15(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 15: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField16(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 16: ", err)
+	} else {
+		p.LogSegments = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField17(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 17: ", err)
+	} else {
+		p.EarlierLogs = v
+	}
+	return nil
+}
+
+func (p *TabletInfo) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "TabletInfo"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField9(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField10(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField11(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField12(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField13(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField14(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField15(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField16(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField17(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletInfo) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "id", thrift.I64, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:id: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.ID)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.id (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:id: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetPrevEndRow() {
+		if err := oprot.WriteFieldBegin(ctx, "prevEndRow", thrift.STRING, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:prevEndRow: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.PrevEndRow); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.prevEndRow (2) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:prevEndRow: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetEndRow() {
+		if err := oprot.WriteFieldBegin(ctx, "endRow", thrift.STRING, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:endRow: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.EndRow); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.endRow (3) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:endRow: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "server", thrift.STRING, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:server: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Server)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.server (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:server: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "state", thrift.STRING, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:state: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.State)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.state (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:state: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "files", thrift.I32, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:files: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Files)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.files (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:files: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "fileBytes", thrift.I64, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:fileBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.FileBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.fileBytes (7) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:fileBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "spills", thrift.I32, 8); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:spills: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Spills)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.spills (8) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 8:spills: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField9(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "spilledBytes", thrift.I64, 9); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 9:spilledBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.SpilledBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.spilledBytes (9) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 9:spilledBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField10(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "memtableBytes", thrift.I64, 10); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 10:memtableBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.MemtableBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.memtableBytes (10) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 10:memtableBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField11(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "reservedBytes", thrift.I64, 11); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 11:reservedBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.ReservedBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.reservedBytes (11) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 11:reservedBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField12(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "flushId", thrift.I64, 12); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 12:flushId: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.FlushId)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.flushId (12) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 12:flushId: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField13(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetFailure() {
+		if err := oprot.WriteFieldBegin(ctx, "failure", thrift.STRUCT, 13); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 13:failure: ", p), err)
+		}
+		if err := p.Failure.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Failure), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 13:failure: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField14(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetMajcFailure() {
+		if err := oprot.WriteFieldBegin(ctx, "majcFailure", thrift.STRUCT, 14); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 14:majcFailure: ", p), err)
+		}
+		if err := p.MajcFailure.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.MajcFailure), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 14:majcFailure: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField15(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 15); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 15:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (15) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 15:table: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField16(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "logSegments", thrift.I32, 16); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 16:logSegments: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.LogSegments)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.logSegments (16) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 16:logSegments: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField17(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "earlierLogs", thrift.I32, 17); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 17:earlierLogs: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.EarlierLogs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.earlierLogs (17) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 17:earlierLogs: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletInfo) Equals(other *TabletInfo) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.ID != other.ID {
+		return false
+	}
+	if bytes.Compare(p.PrevEndRow, other.PrevEndRow) != 0 {
+		return false
+	}
+	if bytes.Compare(p.EndRow, other.EndRow) != 0 {
+		return false
+	}
+	if p.Server != other.Server {
+		return false
+	}
+	if p.State != other.State {
+		return false
+	}
+	if p.Files != other.Files {
+		return false
+	}
+	if p.FileBytes != other.FileBytes {
+		return false
+	}
+	if p.Spills != other.Spills {
+		return false
+	}
+	if p.SpilledBytes != other.SpilledBytes {
+		return false
+	}
+	if p.MemtableBytes != other.MemtableBytes {
+		return false
+	}
+	if p.ReservedBytes != other.ReservedBytes {
+		return false
+	}
+	if p.FlushId != other.FlushId {
+		return false
+	}
+	if !p.Failure.Equals(other.Failure) {
+		return false
+	}
+	if !p.MajcFailure.Equals(other.MajcFailure) {
+		return false
+	}
+	if p.Table != other.Table {
+		return false
+	}
+	if p.LogSegments != other.LogSegments {
+		return false
+	}
+	if p.EarlierLogs != other.EarlierLogs {
+		return false
+	}
+	return true
+}
+
+func (p *TabletInfo) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletInfo(%+v)", *p)
+}
+
+func (p *TabletInfo) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletInfo",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletInfo)(nil)
+
+func (p *TabletInfo) Validate() error {
+	return nil
+}
+
+// Which tablets a call acts on, and how long it keeps trying.
+//
+// Attributes:
+//   - Row: Selects the tablet that holds this row. Absent: all of the table's.
+//   - WaitMs: How long to wait for a repair. Absent or 0: one attempt.
+type TabletOptions struct {
+	Row    []byte `thrift:"row,1" db:"row" json:"row,omitempty"`
+	WaitMs *int64 `thrift:"waitMs,2" db:"waitMs" json:"waitMs,omitempty"`
+}
+
+func NewTabletOptions() *TabletOptions {
+	return &TabletOptions{}
+}
+
+var TabletOptions_Row_DEFAULT []byte
+
+func (p *TabletOptions) GetRow() []byte {
+	return p.Row
+}
+
+var TabletOptions_WaitMs_DEFAULT int64
+
+func (p *TabletOptions) GetWaitMs() int64 {
+	if !p.IsSetWaitMs() {
+		return TabletOptions_WaitMs_DEFAULT
+	}
+	return *p.WaitMs
+}
+
+func (p *TabletOptions) IsSetRow() bool {
+	return p.Row != nil
+}
+
+func (p *TabletOptions) IsSetWaitMs() bool {
+	return p.WaitMs != nil
+}
+
+func (p *TabletOptions) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletOptions) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Row = v
+	}
+	return nil
+}
+
+func (p *TabletOptions) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.WaitMs = &v
+	}
+	return nil
+}
+
+func (p *TabletOptions) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "TabletOptions"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletOptions) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRow() {
+		if err := oprot.WriteFieldBegin(ctx, "row", thrift.STRING, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:row: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.Row); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.row (1) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:row: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletOptions) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetWaitMs() {
+		if err := oprot.WriteFieldBegin(ctx, "waitMs", thrift.I64, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:waitMs: ", p), err)
+		}
+		if err := oprot.WriteI64(ctx, int64(*p.WaitMs)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.waitMs (2) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:waitMs: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletOptions) Equals(other *TabletOptions) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if bytes.Compare(p.Row, other.Row) != 0 {
+		return false
+	}
+	if p.WaitMs != other.WaitMs {
+		if p.WaitMs == nil || other.WaitMs == nil {
+			return false
+		}
+		if (*p.WaitMs) != (*other.WaitMs) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *TabletOptions) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletOptions(%+v)", *p)
+}
+
+func (p *TabletOptions) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletOptions",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletOptions)(nil)
+
+func (p *TabletOptions) Validate() error {
+	return nil
+}
+
 // The properties of a scope.
 //
 // Attributes:
@@ -2435,17 +2812,25 @@ func (p *ConfigProblem) Validate() error {
 //   - SpilledBytes
 //   - FileBytes
 //   - Invalid: Present while the table's settings cannot work.
+//   - TabletStates: How many of its tablets are in each state.
+//   - Files
+//   - SpillQuotaBytes: Its table.spill.max.
+//   - LogSegments: The most logSegments of any of its tablets.
 type TableStatus struct {
-	Name           string         `thrift:"name,1" db:"name" json:"name"`
-	ID             string         `thrift:"id,2" db:"id" json:"id"`
-	State          string         `thrift:"state,3" db:"state" json:"state"`
-	Tablets        int32          `thrift:"tablets,4" db:"tablets" json:"tablets"`
-	FailingTablets int32          `thrift:"failingTablets,5" db:"failingTablets" json:"failingTablets"`
-	FailedMincs    int64          `thrift:"failedMincs,6" db:"failedMincs" json:"failedMincs"`
-	MemtableBytes  int64          `thrift:"memtableBytes,7" db:"memtableBytes" json:"memtableBytes"`
-	SpilledBytes   int64          `thrift:"spilledBytes,8" db:"spilledBytes" json:"spilledBytes"`
-	FileBytes      int64          `thrift:"fileBytes,9" db:"fileBytes" json:"fileBytes"`
-	Invalid        *ConfigProblem `thrift:"invalid,10" db:"invalid" json:"invalid,omitempty"`
+	Name            string           `thrift:"name,1" db:"name" json:"name"`
+	ID              string           `thrift:"id,2" db:"id" json:"id"`
+	State           string           `thrift:"state,3" db:"state" json:"state"`
+	Tablets         int32            `thrift:"tablets,4" db:"tablets" json:"tablets"`
+	FailingTablets  int32            `thrift:"failingTablets,5" db:"failingTablets" json:"failingTablets"`
+	FailedMincs     int64            `thrift:"failedMincs,6" db:"failedMincs" json:"failedMincs"`
+	MemtableBytes   int64            `thrift:"memtableBytes,7" db:"memtableBytes" json:"memtableBytes"`
+	SpilledBytes    int64            `thrift:"spilledBytes,8" db:"spilledBytes" json:"spilledBytes"`
+	FileBytes       int64            `thrift:"fileBytes,9" db:"fileBytes" json:"fileBytes"`
+	Invalid         *ConfigProblem   `thrift:"invalid,10" db:"invalid" json:"invalid,omitempty"`
+	TabletStates    map[string]int32 `thrift:"tabletStates,11" db:"tabletStates" json:"tabletStates"`
+	Files           int32            `thrift:"files,12" db:"files" json:"files"`
+	SpillQuotaBytes int64            `thrift:"spillQuotaBytes,13" db:"spillQuotaBytes" json:"spillQuotaBytes"`
+	LogSegments     int32            `thrift:"logSegments,14" db:"logSegments" json:"logSegments"`
 }
 
 func NewTableStatus() *TableStatus {
@@ -2495,6 +2880,22 @@ func (p *TableStatus) GetInvalid() *ConfigProblem {
 		return TableStatus_Invalid_DEFAULT
 	}
 	return p.Invalid
+}
+
+func (p *TableStatus) GetTabletStates() map[string]int32 {
+	return p.TabletStates
+}
+
+func (p *TableStatus) GetFiles() int32 {
+	return p.Files
+}
+
+func (p *TableStatus) GetSpillQuotaBytes() int64 {
+	return p.SpillQuotaBytes
+}
+
+func (p *TableStatus) GetLogSegments() int32 {
+	return p.LogSegments
 }
 
 func (p *TableStatus) IsSetInvalid() bool {
@@ -2615,6 +3016,46 @@ func (p *TableStatus) Read(ctx context.Context, iprot thrift.TProtocol) error {
 					return err
 				}
 			}
+		case 11:
+			if fieldTypeId == thrift.MAP {
+				if err := p.ReadField11(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 12:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField12(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 13:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField13(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 14:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField14(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
 		default:
 			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
 				return err
@@ -2719,6 +3160,61 @@ func (p *TableStatus) ReadField10(ctx context.Context, iprot thrift.TProtocol) e
 	return nil
 }
 
+func (p *TableStatus) ReadField11(ctx context.Context, iprot thrift.TProtocol) error {
+	_, _, size, err := iprot.ReadMapBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading map begin: ", err)
+	}
+	tMap := make(map[string]int32, size)
+	p.TabletStates = tMap
+	for i := 0; i < size; i++ {
+		var _key11 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_key11 = v
+		}
+		var _val12 int32
+		if v, err := iprot.ReadI32(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_val12 = v
+		}
+		p.TabletStates[_key11] = _val12
+	}
+	if err := iprot.ReadMapEnd(ctx); err != nil {
+		return thrift.PrependError("error reading map end: ", err)
+	}
+	return nil
+}
+
+func (p *TableStatus) ReadField12(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 12: ", err)
+	} else {
+		p.Files = v
+	}
+	return nil
+}
+
+func (p *TableStatus) ReadField13(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 13: ", err)
+	} else {
+		p.SpillQuotaBytes = v
+	}
+	return nil
+}
+
+func (p *TableStatus) ReadField14(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 14: ", err)
+	} else {
+		p.LogSegments = v
+	}
+	return nil
+}
+
 func (p *TableStatus) Write(ctx context.Context, oprot thrift.TProtocol) error {
 	if err := oprot.WriteStructBegin(ctx, "TableStatus"); err != nil {
 		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
@@ -2752,6 +3248,18 @@ func (p *TableStatus) Write(ctx context.Context, oprot thrift.TProtocol) error {
 			return err
 		}
 		if err := p.writeField10(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField11(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField12(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField13(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField14(ctx, oprot); err != nil {
 			return err
 		}
 	}
@@ -2896,6 +3404,69 @@ func (p *TableStatus) writeField10(ctx context.Context, oprot thrift.TProtocol) 
 	return err
 }
 
+func (p *TableStatus) writeField11(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tabletStates", thrift.MAP, 11); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 11:tabletStates: ", p), err)
+	}
+	if err := oprot.WriteMapBegin(ctx, thrift.STRING, thrift.I32, len(p.TabletStates)); err != nil {
+		return thrift.PrependError("error writing map begin: ", err)
+	}
+	for k, v := range p.TabletStates {
+		if err := oprot.WriteString(ctx, string(k)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+		}
+		if err := oprot.WriteI32(ctx, int32(v)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+		}
+	}
+	if err := oprot.WriteMapEnd(ctx); err != nil {
+		return thrift.PrependError("error writing map end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 11:tabletStates: ", p), err)
+	}
+	return err
+}
+
+func (p *TableStatus) writeField12(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "files", thrift.I32, 12); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 12:files: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Files)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.files (12) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 12:files: ", p), err)
+	}
+	return err
+}
+
+func (p *TableStatus) writeField13(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "spillQuotaBytes", thrift.I64, 13); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 13:spillQuotaBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.SpillQuotaBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.spillQuotaBytes (13) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 13:spillQuotaBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *TableStatus) writeField14(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "logSegments", thrift.I32, 14); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 14:logSegments: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.LogSegments)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.logSegments (14) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 14:logSegments: ", p), err)
+	}
+	return err
+}
+
 func (p *TableStatus) Equals(other *TableStatus) bool {
 	if p == other {
 		return true
@@ -2932,6 +3503,24 @@ func (p *TableStatus) Equals(other *TableStatus) bool {
 	if !p.Invalid.Equals(other.Invalid) {
 		return false
 	}
+	if len(p.TabletStates) != len(other.TabletStates) {
+		return false
+	}
+	for k, _tgt := range p.TabletStates {
+		_src13 := other.TabletStates[k]
+		if _tgt != _src13 {
+			return false
+		}
+	}
+	if p.Files != other.Files {
+		return false
+	}
+	if p.SpillQuotaBytes != other.SpillQuotaBytes {
+		return false
+	}
+	if p.LogSegments != other.LogSegments {
+		return false
+	}
 	return true
 }
 
@@ -2959,7 +3548,1041 @@ func (p *TableStatus) Validate() error {
 	return nil
 }
 
-// The totals of one server.
+// One cause of trouble, however many tablets and tables it affects.
+//
+// Attributes:
+//   - Kind: What fails: load, minc, settings (a dry run of them) or majc.
+//   - Failure: That of the tablet that has failed longest. With settings, it has no times or attempts.
+//   - Tables: Sorted.
+//   - Tablets
+//   - Examples: Up to five of the tablets, those that have failed longest first.
+//   - MemtableBytes: The sums over all the tablets.
+//   - SpilledBytes
+//   - LogSegments: The most of any of the tablets.
+//   - EarlierLogs
+//   - HeldWrites: Why writes are held, for each of the tables whose are.
+type Problem struct {
+	Kind          string            `thrift:"kind,1" db:"kind" json:"kind"`
+	Failure       *Failure          `thrift:"failure,2" db:"failure" json:"failure"`
+	Tables        []string          `thrift:"tables,3" db:"tables" json:"tables"`
+	Tablets       int32             `thrift:"tablets,4" db:"tablets" json:"tablets"`
+	Examples      []*TabletInfo     `thrift:"examples,5" db:"examples" json:"examples"`
+	MemtableBytes int64             `thrift:"memtableBytes,6" db:"memtableBytes" json:"memtableBytes"`
+	SpilledBytes  int64             `thrift:"spilledBytes,7" db:"spilledBytes" json:"spilledBytes"`
+	LogSegments   int32             `thrift:"logSegments,8" db:"logSegments" json:"logSegments"`
+	EarlierLogs   int32             `thrift:"earlierLogs,9" db:"earlierLogs" json:"earlierLogs"`
+	HeldWrites    map[string]string `thrift:"heldWrites,10" db:"heldWrites" json:"heldWrites"`
+}
+
+func NewProblem() *Problem {
+	return &Problem{}
+}
+
+func (p *Problem) GetKind() string {
+	return p.Kind
+}
+
+var Problem_Failure_DEFAULT *Failure
+
+func (p *Problem) GetFailure() *Failure {
+	if !p.IsSetFailure() {
+		return Problem_Failure_DEFAULT
+	}
+	return p.Failure
+}
+
+func (p *Problem) GetTables() []string {
+	return p.Tables
+}
+
+func (p *Problem) GetTablets() int32 {
+	return p.Tablets
+}
+
+func (p *Problem) GetExamples() []*TabletInfo {
+	return p.Examples
+}
+
+func (p *Problem) GetMemtableBytes() int64 {
+	return p.MemtableBytes
+}
+
+func (p *Problem) GetSpilledBytes() int64 {
+	return p.SpilledBytes
+}
+
+func (p *Problem) GetLogSegments() int32 {
+	return p.LogSegments
+}
+
+func (p *Problem) GetEarlierLogs() int32 {
+	return p.EarlierLogs
+}
+
+func (p *Problem) GetHeldWrites() map[string]string {
+	return p.HeldWrites
+}
+
+func (p *Problem) IsSetFailure() bool {
+	return p.Failure != nil
+}
+
+func (p *Problem) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 8:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 9:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField9(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 10:
+			if fieldTypeId == thrift.MAP {
+				if err := p.ReadField10(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Problem) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Kind = v
+	}
+	return nil
+}
+
+func (p *Problem) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Failure = &Failure{}
+	if err := p.Failure.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Failure), err)
+	}
+	return nil
+}
+
+func (p *Problem) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]string, 0, size)
+	p.Tables = tSlice
+	for i := 0; i < size; i++ {
+		var _elem14 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_elem14 = v
+		}
+		p.Tables = append(p.Tables, _elem14)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *Problem) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.Tablets = v
+	}
+	return nil
+}
+
+func (p *Problem) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*TabletInfo, 0, size)
+	p.Examples = tSlice
+	for i := 0; i < size; i++ {
+		_elem15 := &TabletInfo{}
+		if err := _elem15.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem15), err)
+		}
+		p.Examples = append(p.Examples, _elem15)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *Problem) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.MemtableBytes = v
+	}
+	return nil
+}
+
+func (p *Problem) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.SpilledBytes = v
+	}
+	return nil
+}
+
+func (p *Problem) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.LogSegments = v
+	}
+	return nil
+}
+
+func (p *Problem) ReadField9(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 9: ", err)
+	} else {
+		p.EarlierLogs = v
+	}
+	return nil
+}
+
+func (p *Problem) ReadField10(ctx context.Context, iprot thrift.TProtocol) error {
+	_, _, size, err := iprot.ReadMapBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading map begin: ", err)
+	}
+	tMap := make(map[string]string, size)
+	p.HeldWrites = tMap
+	for i := 0; i < size; i++ {
+		var _key16 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_key16 = v
+		}
+		var _val17 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_val17 = v
+		}
+		p.HeldWrites[_key16] = _val17
+	}
+	if err := iprot.ReadMapEnd(ctx); err != nil {
+		return thrift.PrependError("error reading map end: ", err)
+	}
+	return nil
+}
+
+func (p *Problem) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Problem"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField9(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField10(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Problem) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "kind", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:kind: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Kind)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.kind (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:kind: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "failure", thrift.STRUCT, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:failure: ", p), err)
+	}
+	if err := p.Failure.Write(ctx, oprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Failure), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:failure: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tables", thrift.LIST, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:tables: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRING, len(p.Tables)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Tables {
+		if err := oprot.WriteString(ctx, string(v)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:tables: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tablets", thrift.I32, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:tablets: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Tablets)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.tablets (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:tablets: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "examples", thrift.LIST, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:examples: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Examples)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Examples {
+		if err := v.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:examples: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "memtableBytes", thrift.I64, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:memtableBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.MemtableBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.memtableBytes (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:memtableBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "spilledBytes", thrift.I64, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:spilledBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.SpilledBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.spilledBytes (7) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:spilledBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "logSegments", thrift.I32, 8); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:logSegments: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.LogSegments)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.logSegments (8) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 8:logSegments: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField9(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "earlierLogs", thrift.I32, 9); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 9:earlierLogs: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.EarlierLogs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.earlierLogs (9) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 9:earlierLogs: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) writeField10(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "heldWrites", thrift.MAP, 10); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 10:heldWrites: ", p), err)
+	}
+	if err := oprot.WriteMapBegin(ctx, thrift.STRING, thrift.STRING, len(p.HeldWrites)); err != nil {
+		return thrift.PrependError("error writing map begin: ", err)
+	}
+	for k, v := range p.HeldWrites {
+		if err := oprot.WriteString(ctx, string(k)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(v)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+		}
+	}
+	if err := oprot.WriteMapEnd(ctx); err != nil {
+		return thrift.PrependError("error writing map end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 10:heldWrites: ", p), err)
+	}
+	return err
+}
+
+func (p *Problem) Equals(other *Problem) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Kind != other.Kind {
+		return false
+	}
+	if !p.Failure.Equals(other.Failure) {
+		return false
+	}
+	if len(p.Tables) != len(other.Tables) {
+		return false
+	}
+	for i, _tgt := range p.Tables {
+		_src18 := other.Tables[i]
+		if _tgt != _src18 {
+			return false
+		}
+	}
+	if p.Tablets != other.Tablets {
+		return false
+	}
+	if len(p.Examples) != len(other.Examples) {
+		return false
+	}
+	for i, _tgt := range p.Examples {
+		_src19 := other.Examples[i]
+		if !_tgt.Equals(_src19) {
+			return false
+		}
+	}
+	if p.MemtableBytes != other.MemtableBytes {
+		return false
+	}
+	if p.SpilledBytes != other.SpilledBytes {
+		return false
+	}
+	if p.LogSegments != other.LogSegments {
+		return false
+	}
+	if p.EarlierLogs != other.EarlierLogs {
+		return false
+	}
+	if len(p.HeldWrites) != len(other.HeldWrites) {
+		return false
+	}
+	for k, _tgt := range p.HeldWrites {
+		_src20 := other.HeldWrites[k]
+		if _tgt != _src20 {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *Problem) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Problem(%+v)", *p)
+}
+
+func (p *Problem) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Problem",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Problem)(nil)
+
+func (p *Problem) Validate() error {
+	return nil
+}
+
+// A compaction that is writing its file.
+//
+// Attributes:
+//   - Table
+//   - PrevEndRow
+//   - EndRow
+//   - Kind: minc or majc. A spill counts as a minc.
+//   - StartedMs
+//   - EntriesRead
+//   - EntriesWritten
+type Compaction struct {
+	Table          string `thrift:"table,1" db:"table" json:"table"`
+	PrevEndRow     []byte `thrift:"prevEndRow,2" db:"prevEndRow" json:"prevEndRow,omitempty"`
+	EndRow         []byte `thrift:"endRow,3" db:"endRow" json:"endRow,omitempty"`
+	Kind           string `thrift:"kind,4" db:"kind" json:"kind"`
+	StartedMs      int64  `thrift:"startedMs,5" db:"startedMs" json:"startedMs"`
+	EntriesRead    int64  `thrift:"entriesRead,6" db:"entriesRead" json:"entriesRead"`
+	EntriesWritten int64  `thrift:"entriesWritten,7" db:"entriesWritten" json:"entriesWritten"`
+}
+
+func NewCompaction() *Compaction {
+	return &Compaction{}
+}
+
+func (p *Compaction) GetTable() string {
+	return p.Table
+}
+
+var Compaction_PrevEndRow_DEFAULT []byte
+
+func (p *Compaction) GetPrevEndRow() []byte {
+	return p.PrevEndRow
+}
+
+var Compaction_EndRow_DEFAULT []byte
+
+func (p *Compaction) GetEndRow() []byte {
+	return p.EndRow
+}
+
+func (p *Compaction) GetKind() string {
+	return p.Kind
+}
+
+func (p *Compaction) GetStartedMs() int64 {
+	return p.StartedMs
+}
+
+func (p *Compaction) GetEntriesRead() int64 {
+	return p.EntriesRead
+}
+
+func (p *Compaction) GetEntriesWritten() int64 {
+	return p.EntriesWritten
+}
+
+func (p *Compaction) IsSetPrevEndRow() bool {
+	return p.PrevEndRow != nil
+}
+
+func (p *Compaction) IsSetEndRow() bool {
+	return p.EndRow != nil
+}
+
+func (p *Compaction) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Compaction) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *Compaction) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.PrevEndRow = v
+	}
+	return nil
+}
+
+func (p *Compaction) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.EndRow = v
+	}
+	return nil
+}
+
+func (p *Compaction) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.Kind = v
+	}
+	return nil
+}
+
+func (p *Compaction) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.StartedMs = v
+	}
+	return nil
+}
+
+func (p *Compaction) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.EntriesRead = v
+	}
+	return nil
+}
+
+func (p *Compaction) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.EntriesWritten = v
+	}
+	return nil
+}
+
+func (p *Compaction) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Compaction"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Compaction) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:table: ", p), err)
+	}
+	return err
+}
+
+func (p *Compaction) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetPrevEndRow() {
+		if err := oprot.WriteFieldBegin(ctx, "prevEndRow", thrift.STRING, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:prevEndRow: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.PrevEndRow); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.prevEndRow (2) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:prevEndRow: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Compaction) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetEndRow() {
+		if err := oprot.WriteFieldBegin(ctx, "endRow", thrift.STRING, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:endRow: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.EndRow); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.endRow (3) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:endRow: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Compaction) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "kind", thrift.STRING, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:kind: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Kind)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.kind (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:kind: ", p), err)
+	}
+	return err
+}
+
+func (p *Compaction) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "startedMs", thrift.I64, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:startedMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.StartedMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.startedMs (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:startedMs: ", p), err)
+	}
+	return err
+}
+
+func (p *Compaction) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "entriesRead", thrift.I64, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:entriesRead: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.EntriesRead)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.entriesRead (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:entriesRead: ", p), err)
+	}
+	return err
+}
+
+func (p *Compaction) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "entriesWritten", thrift.I64, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:entriesWritten: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.EntriesWritten)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.entriesWritten (7) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:entriesWritten: ", p), err)
+	}
+	return err
+}
+
+func (p *Compaction) Equals(other *Compaction) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Table != other.Table {
+		return false
+	}
+	if bytes.Compare(p.PrevEndRow, other.PrevEndRow) != 0 {
+		return false
+	}
+	if bytes.Compare(p.EndRow, other.EndRow) != 0 {
+		return false
+	}
+	if p.Kind != other.Kind {
+		return false
+	}
+	if p.StartedMs != other.StartedMs {
+		return false
+	}
+	if p.EntriesRead != other.EntriesRead {
+		return false
+	}
+	if p.EntriesWritten != other.EntriesWritten {
+		return false
+	}
+	return true
+}
+
+func (p *Compaction) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Compaction(%+v)", *p)
+}
+
+func (p *Compaction) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Compaction",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Compaction)(nil)
+
+func (p *Compaction) Validate() error {
+	return nil
+}
+
+// The totals of one server. Counts of events are since it started.
 //
 // Attributes:
 //   - InstanceId
@@ -2971,6 +4594,18 @@ func (p *TableStatus) Validate() error {
 //   - MemoryReservedBytes
 //   - LogBytes: The live segments of the write-ahead log.
 //   - Tables
+//   - NowMs: The server's clock.
+//   - Problems: The gravest first.
+//   - HeldWrites: Writes that are waiting now for memory, log space or a spill quota.
+//   - LogSegments
+//   - LogLimitBytes: The logBytes from which writes are held.
+//   - LogFailure: Present while the log cannot be written.
+//   - CompletedMincs
+//   - FailedMincs
+//   - CompletedMajcs
+//   - FailedMajcs
+//   - QueuedMajcs
+//   - Compactions: The oldest first.
 type ServerStatus struct {
 	InstanceId          string         `thrift:"instanceId,1" db:"instanceId" json:"instanceId"`
 	Server              string         `thrift:"server,2" db:"server" json:"server"`
@@ -2981,6 +4616,18 @@ type ServerStatus struct {
 	MemoryReservedBytes int64          `thrift:"memoryReservedBytes,7" db:"memoryReservedBytes" json:"memoryReservedBytes"`
 	LogBytes            int64          `thrift:"logBytes,8" db:"logBytes" json:"logBytes"`
 	Tables              []*TableStatus `thrift:"tables,9" db:"tables" json:"tables"`
+	NowMs               int64          `thrift:"nowMs,10" db:"nowMs" json:"nowMs"`
+	Problems            []*Problem     `thrift:"problems,11" db:"problems" json:"problems"`
+	HeldWrites          int32          `thrift:"heldWrites,12" db:"heldWrites" json:"heldWrites"`
+	LogSegments         int32          `thrift:"logSegments,13" db:"logSegments" json:"logSegments"`
+	LogLimitBytes       int64          `thrift:"logLimitBytes,14" db:"logLimitBytes" json:"logLimitBytes"`
+	LogFailure          *string        `thrift:"logFailure,15" db:"logFailure" json:"logFailure,omitempty"`
+	CompletedMincs      int64          `thrift:"completedMincs,16" db:"completedMincs" json:"completedMincs"`
+	FailedMincs         int64          `thrift:"failedMincs,17" db:"failedMincs" json:"failedMincs"`
+	CompletedMajcs      int64          `thrift:"completedMajcs,18" db:"completedMajcs" json:"completedMajcs"`
+	FailedMajcs         int64          `thrift:"failedMajcs,19" db:"failedMajcs" json:"failedMajcs"`
+	QueuedMajcs         int32          `thrift:"queuedMajcs,20" db:"queuedMajcs" json:"queuedMajcs"`
+	Compactions         []*Compaction  `thrift:"compactions,21" db:"compactions" json:"compactions"`
 }
 
 func NewServerStatus() *ServerStatus {
@@ -3021,6 +4668,63 @@ func (p *ServerStatus) GetLogBytes() int64 {
 
 func (p *ServerStatus) GetTables() []*TableStatus {
 	return p.Tables
+}
+
+func (p *ServerStatus) GetNowMs() int64 {
+	return p.NowMs
+}
+
+func (p *ServerStatus) GetProblems() []*Problem {
+	return p.Problems
+}
+
+func (p *ServerStatus) GetHeldWrites() int32 {
+	return p.HeldWrites
+}
+
+func (p *ServerStatus) GetLogSegments() int32 {
+	return p.LogSegments
+}
+
+func (p *ServerStatus) GetLogLimitBytes() int64 {
+	return p.LogLimitBytes
+}
+
+var ServerStatus_LogFailure_DEFAULT string
+
+func (p *ServerStatus) GetLogFailure() string {
+	if !p.IsSetLogFailure() {
+		return ServerStatus_LogFailure_DEFAULT
+	}
+	return *p.LogFailure
+}
+
+func (p *ServerStatus) GetCompletedMincs() int64 {
+	return p.CompletedMincs
+}
+
+func (p *ServerStatus) GetFailedMincs() int64 {
+	return p.FailedMincs
+}
+
+func (p *ServerStatus) GetCompletedMajcs() int64 {
+	return p.CompletedMajcs
+}
+
+func (p *ServerStatus) GetFailedMajcs() int64 {
+	return p.FailedMajcs
+}
+
+func (p *ServerStatus) GetQueuedMajcs() int32 {
+	return p.QueuedMajcs
+}
+
+func (p *ServerStatus) GetCompactions() []*Compaction {
+	return p.Compactions
+}
+
+func (p *ServerStatus) IsSetLogFailure() bool {
+	return p.LogFailure != nil
 }
 
 func (p *ServerStatus) Read(ctx context.Context, iprot thrift.TProtocol) error {
@@ -3127,6 +4831,126 @@ func (p *ServerStatus) Read(ctx context.Context, iprot thrift.TProtocol) error {
 					return err
 				}
 			}
+		case 10:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField10(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 11:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField11(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 12:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField12(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 13:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField13(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 14:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField14(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 15:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField15(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 16:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField16(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 17:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField17(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 18:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField18(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 19:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField19(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 20:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField20(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 21:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField21(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
 		default:
 			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
 				return err
@@ -3222,11 +5046,141 @@ func (p *ServerStatus) ReadField9(ctx context.Context, iprot thrift.TProtocol) e
 	tSlice := make([]*TableStatus, 0, size)
 	p.Tables = tSlice
 	for i := 0; i < size; i++ {
-		_elem11 := &TableStatus{}
-		if err := _elem11.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem11), err)
+		_elem21 := &TableStatus{}
+		if err := _elem21.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem21), err)
 		}
-		p.Tables = append(p.Tables, _elem11)
+		p.Tables = append(p.Tables, _elem21)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField10(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 10: ", err)
+	} else {
+		p.NowMs = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField11(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*Problem, 0, size)
+	p.Problems = tSlice
+	for i := 0; i < size; i++ {
+		_elem22 := &Problem{}
+		if err := _elem22.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem22), err)
+		}
+		p.Problems = append(p.Problems, _elem22)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField12(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 12: ", err)
+	} else {
+		p.HeldWrites = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField13(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 13: ", err)
+	} else {
+		p.LogSegments = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField14(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 14: ", err)
+	} else {
+		p.LogLimitBytes = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField15(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 15: ", err)
+	} else {
+		p.LogFailure = &v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField16(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 16: ", err)
+	} else {
+		p.CompletedMincs = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField17(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 17: ", err)
+	} else {
+		p.FailedMincs = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField18(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 18: ", err)
+	} else {
+		p.CompletedMajcs = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField19(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 19: ", err)
+	} else {
+		p.FailedMajcs = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField20(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 20: ", err)
+	} else {
+		p.QueuedMajcs = v
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField21(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*Compaction, 0, size)
+	p.Compactions = tSlice
+	for i := 0; i < size; i++ {
+		_elem23 := &Compaction{}
+		if err := _elem23.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem23), err)
+		}
+		p.Compactions = append(p.Compactions, _elem23)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -3264,6 +5218,42 @@ func (p *ServerStatus) Write(ctx context.Context, oprot thrift.TProtocol) error 
 			return err
 		}
 		if err := p.writeField9(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField10(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField11(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField12(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField13(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField14(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField15(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField16(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField17(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField18(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField19(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField20(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField21(ctx, oprot); err != nil {
 			return err
 		}
 	}
@@ -3401,6 +5391,180 @@ func (p *ServerStatus) writeField9(ctx context.Context, oprot thrift.TProtocol) 
 	return err
 }
 
+func (p *ServerStatus) writeField10(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "nowMs", thrift.I64, 10); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 10:nowMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.NowMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.nowMs (10) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 10:nowMs: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField11(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "problems", thrift.LIST, 11); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 11:problems: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Problems)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Problems {
+		if err := v.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 11:problems: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField12(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "heldWrites", thrift.I32, 12); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 12:heldWrites: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.HeldWrites)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.heldWrites (12) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 12:heldWrites: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField13(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "logSegments", thrift.I32, 13); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 13:logSegments: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.LogSegments)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.logSegments (13) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 13:logSegments: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField14(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "logLimitBytes", thrift.I64, 14); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 14:logLimitBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.LogLimitBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.logLimitBytes (14) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 14:logLimitBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField15(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetLogFailure() {
+		if err := oprot.WriteFieldBegin(ctx, "logFailure", thrift.STRING, 15); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 15:logFailure: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.LogFailure)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.logFailure (15) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 15:logFailure: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField16(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "completedMincs", thrift.I64, 16); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 16:completedMincs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.CompletedMincs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.completedMincs (16) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 16:completedMincs: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField17(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "failedMincs", thrift.I64, 17); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 17:failedMincs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.FailedMincs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.failedMincs (17) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 17:failedMincs: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField18(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "completedMajcs", thrift.I64, 18); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 18:completedMajcs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.CompletedMajcs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.completedMajcs (18) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 18:completedMajcs: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField19(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "failedMajcs", thrift.I64, 19); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 19:failedMajcs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.FailedMajcs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.failedMajcs (19) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 19:failedMajcs: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField20(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "queuedMajcs", thrift.I32, 20); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 20:queuedMajcs: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.QueuedMajcs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.queuedMajcs (20) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 20:queuedMajcs: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerStatus) writeField21(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "compactions", thrift.LIST, 21); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 21:compactions: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Compactions)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Compactions {
+		if err := v.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 21:compactions: ", p), err)
+	}
+	return err
+}
+
 func (p *ServerStatus) Equals(other *ServerStatus) bool {
 	if p == other {
 		return true
@@ -3435,8 +5599,61 @@ func (p *ServerStatus) Equals(other *ServerStatus) bool {
 		return false
 	}
 	for i, _tgt := range p.Tables {
-		_src12 := other.Tables[i]
-		if !_tgt.Equals(_src12) {
+		_src24 := other.Tables[i]
+		if !_tgt.Equals(_src24) {
+			return false
+		}
+	}
+	if p.NowMs != other.NowMs {
+		return false
+	}
+	if len(p.Problems) != len(other.Problems) {
+		return false
+	}
+	for i, _tgt := range p.Problems {
+		_src25 := other.Problems[i]
+		if !_tgt.Equals(_src25) {
+			return false
+		}
+	}
+	if p.HeldWrites != other.HeldWrites {
+		return false
+	}
+	if p.LogSegments != other.LogSegments {
+		return false
+	}
+	if p.LogLimitBytes != other.LogLimitBytes {
+		return false
+	}
+	if p.LogFailure != other.LogFailure {
+		if p.LogFailure == nil || other.LogFailure == nil {
+			return false
+		}
+		if (*p.LogFailure) != (*other.LogFailure) {
+			return false
+		}
+	}
+	if p.CompletedMincs != other.CompletedMincs {
+		return false
+	}
+	if p.FailedMincs != other.FailedMincs {
+		return false
+	}
+	if p.CompletedMajcs != other.CompletedMajcs {
+		return false
+	}
+	if p.FailedMajcs != other.FailedMajcs {
+		return false
+	}
+	if p.QueuedMajcs != other.QueuedMajcs {
+		return false
+	}
+	if len(p.Compactions) != len(other.Compactions) {
+		return false
+	}
+	for i, _tgt := range p.Compactions {
+		_src26 := other.Compactions[i]
+		if !_tgt.Equals(_src26) {
 			return false
 		}
 	}
@@ -4333,7 +6550,7 @@ type TabletAdmin interface {
 	//  - Scope
 	//
 	CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error)
-	// Returns the totals of the server and its tables.
+	// Returns what is wrong, and the totals of the server and its tables.
 	//
 	// Parameters:
 	//  - Credential
@@ -4382,28 +6599,28 @@ func (p *TabletAdminClient) SetLastResponseMeta_(meta thrift.ResponseMeta) {
 //   - Credential
 //   - Table
 func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, table string) (_r []*TabletInfo, _err error) {
-	var _args13 TabletAdminTabletsArgs
-	_args13.Credential = credential
-	_args13.Table = table
-	var _result15 TabletAdminTabletsResult
-	_, _err = p.Client_().Call(ctx, "tablets", &_args13, &_result15)
+	var _args27 TabletAdminTabletsArgs
+	_args27.Credential = credential
+	_args27.Table = table
+	var _result29 TabletAdminTabletsResult
+	_, _err = p.Client_().Call(ctx, "tablets", &_args27, &_result29)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result15.Refused != nil:
-		return _r, _result15.Refused
-	case _result15.NotFound != nil:
-		return _r, _result15.NotFound
-	case _result15.Denied != nil:
-		return _r, _result15.Denied
-	case _result15.InvalidArgument != nil:
-		return _r, _result15.InvalidArgument
-	case _result15.Unavailable != nil:
-		return _r, _result15.Unavailable
+	case _result29.Refused != nil:
+		return _r, _result29.Refused
+	case _result29.NotFound != nil:
+		return _r, _result29.NotFound
+	case _result29.Denied != nil:
+		return _r, _result29.Denied
+	case _result29.InvalidArgument != nil:
+		return _r, _result29.InvalidArgument
+	case _result29.Unavailable != nil:
+		return _r, _result29.Unavailable
 	}
 
-	return _result15.GetSuccess(), nil
+	return _result29.GetSuccess(), nil
 }
 
 // Writes tablets' memtables to files.
@@ -4413,26 +6630,26 @@ func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, tabl
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args16 TabletAdminFlushArgs
-	_args16.Credential = credential
-	_args16.Table = table
-	_args16.Options = options
-	var _result18 TabletAdminFlushResult
-	_, _err = p.Client_().Call(ctx, "flush", &_args16, &_result18)
+	var _args30 TabletAdminFlushArgs
+	_args30.Credential = credential
+	_args30.Table = table
+	_args30.Options = options
+	var _result32 TabletAdminFlushResult
+	_, _err = p.Client_().Call(ctx, "flush", &_args30, &_result32)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result18.Refused != nil:
-		return _result18.Refused
-	case _result18.NotFound != nil:
-		return _result18.NotFound
-	case _result18.Denied != nil:
-		return _result18.Denied
-	case _result18.InvalidArgument != nil:
-		return _result18.InvalidArgument
-	case _result18.Unavailable != nil:
-		return _result18.Unavailable
+	case _result32.Refused != nil:
+		return _result32.Refused
+	case _result32.NotFound != nil:
+		return _result32.NotFound
+	case _result32.Denied != nil:
+		return _result32.Denied
+	case _result32.InvalidArgument != nil:
+		return _result32.InvalidArgument
+	case _result32.Unavailable != nil:
+		return _result32.Unavailable
 	}
 
 	return nil
@@ -4445,26 +6662,26 @@ func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table 
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args19 TabletAdminUnloadArgs
-	_args19.Credential = credential
-	_args19.Table = table
-	_args19.Options = options
-	var _result21 TabletAdminUnloadResult
-	_, _err = p.Client_().Call(ctx, "unload", &_args19, &_result21)
+	var _args33 TabletAdminUnloadArgs
+	_args33.Credential = credential
+	_args33.Table = table
+	_args33.Options = options
+	var _result35 TabletAdminUnloadResult
+	_, _err = p.Client_().Call(ctx, "unload", &_args33, &_result35)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result21.Refused != nil:
-		return _result21.Refused
-	case _result21.NotFound != nil:
-		return _result21.NotFound
-	case _result21.Denied != nil:
-		return _result21.Denied
-	case _result21.InvalidArgument != nil:
-		return _result21.InvalidArgument
-	case _result21.Unavailable != nil:
-		return _result21.Unavailable
+	case _result35.Refused != nil:
+		return _result35.Refused
+	case _result35.NotFound != nil:
+		return _result35.NotFound
+	case _result35.Denied != nil:
+		return _result35.Denied
+	case _result35.InvalidArgument != nil:
+		return _result35.InvalidArgument
+	case _result35.Unavailable != nil:
+		return _result35.Unavailable
 	}
 
 	return nil
@@ -4477,26 +6694,26 @@ func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args22 TabletAdminLoadArgs
-	_args22.Credential = credential
-	_args22.Table = table
-	_args22.Options = options
-	var _result24 TabletAdminLoadResult
-	_, _err = p.Client_().Call(ctx, "load", &_args22, &_result24)
+	var _args36 TabletAdminLoadArgs
+	_args36.Credential = credential
+	_args36.Table = table
+	_args36.Options = options
+	var _result38 TabletAdminLoadResult
+	_, _err = p.Client_().Call(ctx, "load", &_args36, &_result38)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result24.Refused != nil:
-		return _result24.Refused
-	case _result24.NotFound != nil:
-		return _result24.NotFound
-	case _result24.Denied != nil:
-		return _result24.Denied
-	case _result24.InvalidArgument != nil:
-		return _result24.InvalidArgument
-	case _result24.Unavailable != nil:
-		return _result24.Unavailable
+	case _result38.Refused != nil:
+		return _result38.Refused
+	case _result38.NotFound != nil:
+		return _result38.NotFound
+	case _result38.Denied != nil:
+		return _result38.Denied
+	case _result38.InvalidArgument != nil:
+		return _result38.InvalidArgument
+	case _result38.Unavailable != nil:
+		return _result38.Unavailable
 	}
 
 	return nil
@@ -4510,27 +6727,27 @@ func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table s
 //   - Rows
 //   - WaitMs
 func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table string, rows [][]byte, waitMs int64) (_err error) {
-	var _args25 TabletAdminSplitArgs
-	_args25.Credential = credential
-	_args25.Table = table
-	_args25.Rows = rows
-	_args25.WaitMs = waitMs
-	var _result27 TabletAdminSplitResult
-	_, _err = p.Client_().Call(ctx, "split", &_args25, &_result27)
+	var _args39 TabletAdminSplitArgs
+	_args39.Credential = credential
+	_args39.Table = table
+	_args39.Rows = rows
+	_args39.WaitMs = waitMs
+	var _result41 TabletAdminSplitResult
+	_, _err = p.Client_().Call(ctx, "split", &_args39, &_result41)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result27.Refused != nil:
-		return _result27.Refused
-	case _result27.NotFound != nil:
-		return _result27.NotFound
-	case _result27.Denied != nil:
-		return _result27.Denied
-	case _result27.InvalidArgument != nil:
-		return _result27.InvalidArgument
-	case _result27.Unavailable != nil:
-		return _result27.Unavailable
+	case _result41.Refused != nil:
+		return _result41.Refused
+	case _result41.NotFound != nil:
+		return _result41.NotFound
+	case _result41.Denied != nil:
+		return _result41.Denied
+	case _result41.InvalidArgument != nil:
+		return _result41.InvalidArgument
+	case _result41.Unavailable != nil:
+		return _result41.Unavailable
 	}
 
 	return nil
@@ -4543,26 +6760,26 @@ func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table 
 //   - Scope
 //   - Change
 func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte, scope *ConfigScope, change *ConfigChange) (_err error) {
-	var _args28 TabletAdminUpdateConfigArgs
-	_args28.Credential = credential
-	_args28.Scope = scope
-	_args28.Change = change
-	var _result30 TabletAdminUpdateConfigResult
-	_, _err = p.Client_().Call(ctx, "updateConfig", &_args28, &_result30)
+	var _args42 TabletAdminUpdateConfigArgs
+	_args42.Credential = credential
+	_args42.Scope = scope
+	_args42.Change = change
+	var _result44 TabletAdminUpdateConfigResult
+	_, _err = p.Client_().Call(ctx, "updateConfig", &_args42, &_result44)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result30.Refused != nil:
-		return _result30.Refused
-	case _result30.NotFound != nil:
-		return _result30.NotFound
-	case _result30.Denied != nil:
-		return _result30.Denied
-	case _result30.InvalidArgument != nil:
-		return _result30.InvalidArgument
-	case _result30.Unavailable != nil:
-		return _result30.Unavailable
+	case _result44.Refused != nil:
+		return _result44.Refused
+	case _result44.NotFound != nil:
+		return _result44.NotFound
+	case _result44.Denied != nil:
+		return _result44.Denied
+	case _result44.InvalidArgument != nil:
+		return _result44.InvalidArgument
+	case _result44.Unavailable != nil:
+		return _result44.Unavailable
 	}
 
 	return nil
@@ -4574,29 +6791,29 @@ func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte,
 //   - Credential
 //   - Scope
 func (p *TabletAdminClient) GetConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r *Config, _err error) {
-	var _args31 TabletAdminGetConfigArgs
-	_args31.Credential = credential
-	_args31.Scope = scope
-	var _result33 TabletAdminGetConfigResult
-	_, _err = p.Client_().Call(ctx, "getConfig", &_args31, &_result33)
+	var _args45 TabletAdminGetConfigArgs
+	_args45.Credential = credential
+	_args45.Scope = scope
+	var _result47 TabletAdminGetConfigResult
+	_, _err = p.Client_().Call(ctx, "getConfig", &_args45, &_result47)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result33.Refused != nil:
-		return _r, _result33.Refused
-	case _result33.NotFound != nil:
-		return _r, _result33.NotFound
-	case _result33.Denied != nil:
-		return _r, _result33.Denied
-	case _result33.InvalidArgument != nil:
-		return _r, _result33.InvalidArgument
-	case _result33.Unavailable != nil:
-		return _r, _result33.Unavailable
+	case _result47.Refused != nil:
+		return _r, _result47.Refused
+	case _result47.NotFound != nil:
+		return _r, _result47.NotFound
+	case _result47.Denied != nil:
+		return _r, _result47.Denied
+	case _result47.InvalidArgument != nil:
+		return _r, _result47.InvalidArgument
+	case _result47.Unavailable != nil:
+		return _r, _result47.Unavailable
 	}
 
-	if _ret34 := _result33.GetSuccess(); _ret34 != nil {
-		return _ret34, nil
+	if _ret48 := _result47.GetSuccess(); _ret48 != nil {
+		return _ret48, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "getConfig failed: unknown result")
 }
@@ -4607,57 +6824,57 @@ func (p *TabletAdminClient) GetConfig(ctx context.Context, credential []byte, sc
 //   - Credential
 //   - Scope
 func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error) {
-	var _args35 TabletAdminCheckConfigArgs
-	_args35.Credential = credential
-	_args35.Scope = scope
-	var _result37 TabletAdminCheckConfigResult
-	_, _err = p.Client_().Call(ctx, "checkConfig", &_args35, &_result37)
+	var _args49 TabletAdminCheckConfigArgs
+	_args49.Credential = credential
+	_args49.Scope = scope
+	var _result51 TabletAdminCheckConfigResult
+	_, _err = p.Client_().Call(ctx, "checkConfig", &_args49, &_result51)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result37.Refused != nil:
-		return _r, _result37.Refused
-	case _result37.NotFound != nil:
-		return _r, _result37.NotFound
-	case _result37.Denied != nil:
-		return _r, _result37.Denied
-	case _result37.InvalidArgument != nil:
-		return _r, _result37.InvalidArgument
-	case _result37.Unavailable != nil:
-		return _r, _result37.Unavailable
+	case _result51.Refused != nil:
+		return _r, _result51.Refused
+	case _result51.NotFound != nil:
+		return _r, _result51.NotFound
+	case _result51.Denied != nil:
+		return _r, _result51.Denied
+	case _result51.InvalidArgument != nil:
+		return _r, _result51.InvalidArgument
+	case _result51.Unavailable != nil:
+		return _r, _result51.Unavailable
 	}
 
-	return _result37.GetSuccess(), nil
+	return _result51.GetSuccess(), nil
 }
 
-// Returns the totals of the server and its tables.
+// Returns what is wrong, and the totals of the server and its tables.
 //
 // Parameters:
 //   - Credential
 func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error) {
-	var _args38 TabletAdminStatusArgs
-	_args38.Credential = credential
-	var _result40 TabletAdminStatusResult
-	_, _err = p.Client_().Call(ctx, "status", &_args38, &_result40)
+	var _args52 TabletAdminStatusArgs
+	_args52.Credential = credential
+	var _result54 TabletAdminStatusResult
+	_, _err = p.Client_().Call(ctx, "status", &_args52, &_result54)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result40.Refused != nil:
-		return _r, _result40.Refused
-	case _result40.NotFound != nil:
-		return _r, _result40.NotFound
-	case _result40.Denied != nil:
-		return _r, _result40.Denied
-	case _result40.InvalidArgument != nil:
-		return _r, _result40.InvalidArgument
-	case _result40.Unavailable != nil:
-		return _r, _result40.Unavailable
+	case _result54.Refused != nil:
+		return _r, _result54.Refused
+	case _result54.NotFound != nil:
+		return _r, _result54.NotFound
+	case _result54.Denied != nil:
+		return _r, _result54.Denied
+	case _result54.InvalidArgument != nil:
+		return _r, _result54.InvalidArgument
+	case _result54.Unavailable != nil:
+		return _r, _result54.Unavailable
 	}
 
-	if _ret41 := _result40.GetSuccess(); _ret41 != nil {
-		return _ret41, nil
+	if _ret55 := _result54.GetSuccess(); _ret55 != nil {
+		return _ret55, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "status failed: unknown result")
 }
@@ -4682,17 +6899,17 @@ func (p *TabletAdminProcessor) ProcessorMap() map[string]thrift.TProcessorFuncti
 
 func NewTabletAdminProcessor(handler TabletAdmin) *TabletAdminProcessor {
 
-	self42 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
-	self42.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
-	self42.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
-	self42.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
-	self42.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
-	self42.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
-	self42.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
-	self42.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
-	self42.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
-	self42.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
-	return self42
+	self56 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
+	self56.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
+	self56.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
+	self56.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
+	self56.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
+	self56.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
+	self56.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
+	self56.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
+	self56.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
+	self56.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
+	return self56
 }
 
 func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
@@ -4705,12 +6922,12 @@ func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.
 	}
 	iprot.Skip(ctx, thrift.STRUCT)
 	iprot.ReadMessageEnd(ctx)
-	x43 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
+	x57 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
 	oprot.WriteMessageBegin(ctx, name, thrift.EXCEPTION, seqId)
-	x43.Write(ctx, oprot)
+	x57.Write(ctx, oprot)
 	oprot.WriteMessageEnd(ctx)
 	oprot.Flush(ctx)
-	return false, x43
+	return false, x57
 }
 
 type tabletAdminProcessorTablets struct {
@@ -4718,7 +6935,7 @@ type tabletAdminProcessorTablets struct {
 }
 
 func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err44 thrift.TException
+	var _write_err58 thrift.TException
 	args := NewTabletAdminTabletsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -4760,22 +6977,22 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc45 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
+			_exc59 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err44 = thrift.WrapTException(err2)
+				_write_err58 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc45.Write(ctx, oprot); _write_err44 == nil && err2 != nil {
-				_write_err44 = thrift.WrapTException(err2)
+			if err2 := _exc59.Write(ctx, oprot); _write_err58 == nil && err2 != nil {
+				_write_err58 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err44 == nil && err2 != nil {
-				_write_err44 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err58 == nil && err2 != nil {
+				_write_err58 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err44 == nil && err2 != nil {
-				_write_err44 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err58 == nil && err2 != nil {
+				_write_err58 = thrift.WrapTException(err2)
 			}
-			if _write_err44 != nil {
+			if _write_err58 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err44,
+					WriteError:    _write_err58,
 					EndpointError: err,
 				}
 			}
@@ -4788,20 +7005,20 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.REPLY, seqId); err2 != nil {
-		_write_err44 = thrift.WrapTException(err2)
+		_write_err58 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err44 == nil && err2 != nil {
-		_write_err44 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err58 == nil && err2 != nil {
+		_write_err58 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err44 == nil && err2 != nil {
-		_write_err44 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err58 == nil && err2 != nil {
+		_write_err58 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err44 == nil && err2 != nil {
-		_write_err44 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err58 == nil && err2 != nil {
+		_write_err58 = thrift.WrapTException(err2)
 	}
-	if _write_err44 != nil {
+	if _write_err58 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err44,
+			WriteError:    _write_err58,
 			EndpointError: err,
 		}
 	}
@@ -4813,7 +7030,7 @@ type tabletAdminProcessorFlush struct {
 }
 
 func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err46 thrift.TException
+	var _write_err60 thrift.TException
 	args := NewTabletAdminFlushArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -4856,22 +7073,22 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc47 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
+			_exc61 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err46 = thrift.WrapTException(err2)
+				_write_err60 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc47.Write(ctx, oprot); _write_err46 == nil && err2 != nil {
-				_write_err46 = thrift.WrapTException(err2)
+			if err2 := _exc61.Write(ctx, oprot); _write_err60 == nil && err2 != nil {
+				_write_err60 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err46 == nil && err2 != nil {
-				_write_err46 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err60 == nil && err2 != nil {
+				_write_err60 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err46 == nil && err2 != nil {
-				_write_err46 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err60 == nil && err2 != nil {
+				_write_err60 = thrift.WrapTException(err2)
 			}
-			if _write_err46 != nil {
+			if _write_err60 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err46,
+					WriteError:    _write_err60,
 					EndpointError: err,
 				}
 			}
@@ -4879,20 +7096,20 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.REPLY, seqId); err2 != nil {
-		_write_err46 = thrift.WrapTException(err2)
+		_write_err60 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err46 == nil && err2 != nil {
-		_write_err46 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err60 == nil && err2 != nil {
+		_write_err60 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err46 == nil && err2 != nil {
-		_write_err46 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err60 == nil && err2 != nil {
+		_write_err60 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err46 == nil && err2 != nil {
-		_write_err46 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err60 == nil && err2 != nil {
+		_write_err60 = thrift.WrapTException(err2)
 	}
-	if _write_err46 != nil {
+	if _write_err60 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err46,
+			WriteError:    _write_err60,
 			EndpointError: err,
 		}
 	}
@@ -4904,7 +7121,7 @@ type tabletAdminProcessorUnload struct {
 }
 
 func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err48 thrift.TException
+	var _write_err62 thrift.TException
 	args := NewTabletAdminUnloadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -4947,22 +7164,22 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc49 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
+			_exc63 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err48 = thrift.WrapTException(err2)
+				_write_err62 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc49.Write(ctx, oprot); _write_err48 == nil && err2 != nil {
-				_write_err48 = thrift.WrapTException(err2)
+			if err2 := _exc63.Write(ctx, oprot); _write_err62 == nil && err2 != nil {
+				_write_err62 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err48 == nil && err2 != nil {
-				_write_err48 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err62 == nil && err2 != nil {
+				_write_err62 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err48 == nil && err2 != nil {
-				_write_err48 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err62 == nil && err2 != nil {
+				_write_err62 = thrift.WrapTException(err2)
 			}
-			if _write_err48 != nil {
+			if _write_err62 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err48,
+					WriteError:    _write_err62,
 					EndpointError: err,
 				}
 			}
@@ -4970,20 +7187,20 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.REPLY, seqId); err2 != nil {
-		_write_err48 = thrift.WrapTException(err2)
+		_write_err62 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err48 == nil && err2 != nil {
-		_write_err48 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err62 == nil && err2 != nil {
+		_write_err62 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err48 == nil && err2 != nil {
-		_write_err48 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err62 == nil && err2 != nil {
+		_write_err62 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err48 == nil && err2 != nil {
-		_write_err48 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err62 == nil && err2 != nil {
+		_write_err62 = thrift.WrapTException(err2)
 	}
-	if _write_err48 != nil {
+	if _write_err62 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err48,
+			WriteError:    _write_err62,
 			EndpointError: err,
 		}
 	}
@@ -4995,7 +7212,7 @@ type tabletAdminProcessorLoad struct {
 }
 
 func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err50 thrift.TException
+	var _write_err64 thrift.TException
 	args := NewTabletAdminLoadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -5038,22 +7255,22 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc51 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
+			_exc65 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err50 = thrift.WrapTException(err2)
+				_write_err64 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc51.Write(ctx, oprot); _write_err50 == nil && err2 != nil {
-				_write_err50 = thrift.WrapTException(err2)
+			if err2 := _exc65.Write(ctx, oprot); _write_err64 == nil && err2 != nil {
+				_write_err64 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err50 == nil && err2 != nil {
-				_write_err50 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err64 == nil && err2 != nil {
+				_write_err64 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err50 == nil && err2 != nil {
-				_write_err50 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err64 == nil && err2 != nil {
+				_write_err64 = thrift.WrapTException(err2)
 			}
-			if _write_err50 != nil {
+			if _write_err64 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err50,
+					WriteError:    _write_err64,
 					EndpointError: err,
 				}
 			}
@@ -5061,20 +7278,20 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.REPLY, seqId); err2 != nil {
-		_write_err50 = thrift.WrapTException(err2)
+		_write_err64 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err50 == nil && err2 != nil {
-		_write_err50 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err64 == nil && err2 != nil {
+		_write_err64 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err50 == nil && err2 != nil {
-		_write_err50 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err64 == nil && err2 != nil {
+		_write_err64 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err50 == nil && err2 != nil {
-		_write_err50 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err64 == nil && err2 != nil {
+		_write_err64 = thrift.WrapTException(err2)
 	}
-	if _write_err50 != nil {
+	if _write_err64 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err50,
+			WriteError:    _write_err64,
 			EndpointError: err,
 		}
 	}
@@ -5086,7 +7303,7 @@ type tabletAdminProcessorSplit struct {
 }
 
 func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err52 thrift.TException
+	var _write_err66 thrift.TException
 	args := NewTabletAdminSplitArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -5128,22 +7345,22 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc53 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
+			_exc67 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err52 = thrift.WrapTException(err2)
+				_write_err66 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc53.Write(ctx, oprot); _write_err52 == nil && err2 != nil {
-				_write_err52 = thrift.WrapTException(err2)
+			if err2 := _exc67.Write(ctx, oprot); _write_err66 == nil && err2 != nil {
+				_write_err66 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err52 == nil && err2 != nil {
-				_write_err52 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err66 == nil && err2 != nil {
+				_write_err66 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err52 == nil && err2 != nil {
-				_write_err52 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err66 == nil && err2 != nil {
+				_write_err66 = thrift.WrapTException(err2)
 			}
-			if _write_err52 != nil {
+			if _write_err66 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err52,
+					WriteError:    _write_err66,
 					EndpointError: err,
 				}
 			}
@@ -5151,20 +7368,20 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.REPLY, seqId); err2 != nil {
-		_write_err52 = thrift.WrapTException(err2)
+		_write_err66 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err52 == nil && err2 != nil {
-		_write_err52 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err66 == nil && err2 != nil {
+		_write_err66 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err52 == nil && err2 != nil {
-		_write_err52 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err66 == nil && err2 != nil {
+		_write_err66 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err52 == nil && err2 != nil {
-		_write_err52 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err66 == nil && err2 != nil {
+		_write_err66 = thrift.WrapTException(err2)
 	}
-	if _write_err52 != nil {
+	if _write_err66 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err52,
+			WriteError:    _write_err66,
 			EndpointError: err,
 		}
 	}
@@ -5176,7 +7393,7 @@ type tabletAdminProcessorUpdateConfig struct {
 }
 
 func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err54 thrift.TException
+	var _write_err68 thrift.TException
 	args := NewTabletAdminUpdateConfigArgs()
 	args.Scope = &ConfigScope{}
 	args.Change = &ConfigChange{}
@@ -5220,22 +7437,22 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 					}
 				}
 			}
-			_exc55 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
+			_exc69 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err54 = thrift.WrapTException(err2)
+				_write_err68 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc55.Write(ctx, oprot); _write_err54 == nil && err2 != nil {
-				_write_err54 = thrift.WrapTException(err2)
+			if err2 := _exc69.Write(ctx, oprot); _write_err68 == nil && err2 != nil {
+				_write_err68 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err54 == nil && err2 != nil {
-				_write_err54 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err68 == nil && err2 != nil {
+				_write_err68 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err54 == nil && err2 != nil {
-				_write_err54 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err68 == nil && err2 != nil {
+				_write_err68 = thrift.WrapTException(err2)
 			}
-			if _write_err54 != nil {
+			if _write_err68 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err54,
+					WriteError:    _write_err68,
 					EndpointError: err,
 				}
 			}
@@ -5243,20 +7460,20 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err54 = thrift.WrapTException(err2)
+		_write_err68 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err54 == nil && err2 != nil {
-		_write_err54 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err68 == nil && err2 != nil {
+		_write_err68 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err54 == nil && err2 != nil {
-		_write_err54 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err68 == nil && err2 != nil {
+		_write_err68 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err54 == nil && err2 != nil {
-		_write_err54 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err68 == nil && err2 != nil {
+		_write_err68 = thrift.WrapTException(err2)
 	}
-	if _write_err54 != nil {
+	if _write_err68 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err54,
+			WriteError:    _write_err68,
 			EndpointError: err,
 		}
 	}
@@ -5268,7 +7485,7 @@ type tabletAdminProcessorGetConfig struct {
 }
 
 func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err56 thrift.TException
+	var _write_err70 thrift.TException
 	args := NewTabletAdminGetConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -5311,22 +7528,22 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc57 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
+			_exc71 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err56 = thrift.WrapTException(err2)
+				_write_err70 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc57.Write(ctx, oprot); _write_err56 == nil && err2 != nil {
-				_write_err56 = thrift.WrapTException(err2)
+			if err2 := _exc71.Write(ctx, oprot); _write_err70 == nil && err2 != nil {
+				_write_err70 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err56 == nil && err2 != nil {
-				_write_err56 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err70 == nil && err2 != nil {
+				_write_err70 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err56 == nil && err2 != nil {
-				_write_err56 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err70 == nil && err2 != nil {
+				_write_err70 = thrift.WrapTException(err2)
 			}
-			if _write_err56 != nil {
+			if _write_err70 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err56,
+					WriteError:    _write_err70,
 					EndpointError: err,
 				}
 			}
@@ -5336,20 +7553,20 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err56 = thrift.WrapTException(err2)
+		_write_err70 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err56 == nil && err2 != nil {
-		_write_err56 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err70 == nil && err2 != nil {
+		_write_err70 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err56 == nil && err2 != nil {
-		_write_err56 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err70 == nil && err2 != nil {
+		_write_err70 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err56 == nil && err2 != nil {
-		_write_err56 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err70 == nil && err2 != nil {
+		_write_err70 = thrift.WrapTException(err2)
 	}
-	if _write_err56 != nil {
+	if _write_err70 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err56,
+			WriteError:    _write_err70,
 			EndpointError: err,
 		}
 	}
@@ -5361,7 +7578,7 @@ type tabletAdminProcessorCheckConfig struct {
 }
 
 func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err58 thrift.TException
+	var _write_err72 thrift.TException
 	args := NewTabletAdminCheckConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -5404,22 +7621,22 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc59 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
+			_exc73 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err58 = thrift.WrapTException(err2)
+				_write_err72 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc59.Write(ctx, oprot); _write_err58 == nil && err2 != nil {
-				_write_err58 = thrift.WrapTException(err2)
+			if err2 := _exc73.Write(ctx, oprot); _write_err72 == nil && err2 != nil {
+				_write_err72 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err58 == nil && err2 != nil {
-				_write_err58 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err72 == nil && err2 != nil {
+				_write_err72 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err58 == nil && err2 != nil {
-				_write_err58 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err72 == nil && err2 != nil {
+				_write_err72 = thrift.WrapTException(err2)
 			}
-			if _write_err58 != nil {
+			if _write_err72 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err58,
+					WriteError:    _write_err72,
 					EndpointError: err,
 				}
 			}
@@ -5432,20 +7649,20 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err58 = thrift.WrapTException(err2)
+		_write_err72 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err58 == nil && err2 != nil {
-		_write_err58 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err72 == nil && err2 != nil {
+		_write_err72 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err58 == nil && err2 != nil {
-		_write_err58 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err72 == nil && err2 != nil {
+		_write_err72 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err58 == nil && err2 != nil {
-		_write_err58 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err72 == nil && err2 != nil {
+		_write_err72 = thrift.WrapTException(err2)
 	}
-	if _write_err58 != nil {
+	if _write_err72 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err58,
+			WriteError:    _write_err72,
 			EndpointError: err,
 		}
 	}
@@ -5457,7 +7674,7 @@ type tabletAdminProcessorStatus struct {
 }
 
 func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err60 thrift.TException
+	var _write_err74 thrift.TException
 	args := NewTabletAdminStatusArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -5499,22 +7716,22 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc61 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
+			_exc75 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err60 = thrift.WrapTException(err2)
+				_write_err74 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc61.Write(ctx, oprot); _write_err60 == nil && err2 != nil {
-				_write_err60 = thrift.WrapTException(err2)
+			if err2 := _exc75.Write(ctx, oprot); _write_err74 == nil && err2 != nil {
+				_write_err74 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err60 == nil && err2 != nil {
-				_write_err60 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err74 == nil && err2 != nil {
+				_write_err74 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err60 == nil && err2 != nil {
-				_write_err60 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err74 == nil && err2 != nil {
+				_write_err74 = thrift.WrapTException(err2)
 			}
-			if _write_err60 != nil {
+			if _write_err74 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err60,
+					WriteError:    _write_err74,
 					EndpointError: err,
 				}
 			}
@@ -5524,20 +7741,20 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.REPLY, seqId); err2 != nil {
-		_write_err60 = thrift.WrapTException(err2)
+		_write_err74 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err60 == nil && err2 != nil {
-		_write_err60 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err74 == nil && err2 != nil {
+		_write_err74 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err60 == nil && err2 != nil {
-		_write_err60 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err74 == nil && err2 != nil {
+		_write_err74 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err60 == nil && err2 != nil {
-		_write_err60 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err74 == nil && err2 != nil {
+		_write_err74 = thrift.WrapTException(err2)
 	}
-	if _write_err60 != nil {
+	if _write_err74 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err60,
+			WriteError:    _write_err74,
 			EndpointError: err,
 		}
 	}
@@ -5895,11 +8112,11 @@ func (p *TabletAdminTabletsResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*TabletInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem62 := &TabletInfo{}
-		if err := _elem62.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem62), err)
+		_elem76 := &TabletInfo{}
+		if err := _elem76.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem76), err)
 		}
-		p.Success = append(p.Success, _elem62)
+		p.Success = append(p.Success, _elem76)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -7833,13 +10050,13 @@ func (p *TabletAdminSplitArgs) ReadField3(ctx context.Context, iprot thrift.TPro
 	tSlice := make([][]byte, 0, size)
 	p.Rows = tSlice
 	for i := 0; i < size; i++ {
-		var _elem63 []byte
+		var _elem77 []byte
 		if v, err := iprot.ReadBinary(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem63 = v
+			_elem77 = v
 		}
-		p.Rows = append(p.Rows, _elem63)
+		p.Rows = append(p.Rows, _elem77)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -9749,11 +11966,11 @@ func (p *TabletAdminCheckConfigResult) ReadField0(ctx context.Context, iprot thr
 	tSlice := make([]*ConfigProblem, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem64 := &ConfigProblem{}
-		if err := _elem64.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem64), err)
+		_elem78 := &ConfigProblem{}
+		if err := _elem78.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem78), err)
 		}
-		p.Success = append(p.Success, _elem64)
+		p.Success = append(p.Success, _elem78)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
