@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,7 @@ import (
 	"strings"
 
 	"tabletd/cell"
+	"tabletd/internal/cli"
 	"tabletd/thrift"
 	"tabletd/thrift/proxy"
 )
@@ -30,13 +30,13 @@ func (c *createCommand) Run(ctx context.Context) error {
 }
 
 type putCommand struct {
-	Table      string  `arg:""`
-	Row        escaped `arg:""`
-	Family     escaped `arg:""`
-	Qualifier  escaped `arg:""`
-	Value      escaped `arg:""`
-	Visibility escaped `placeholder:"LABEL" help:"Who may read the cell, such as 'staff&(red|blue)'."`
-	Timestamp  *int64  `placeholder:"NUMBER" help:"Without it, the server assigns one."`
+	Table      string      `arg:""`
+	Row        cli.Escaped `arg:""`
+	Family     cli.Escaped `arg:""`
+	Qualifier  cli.Escaped `arg:""`
+	Value      cli.Escaped `arg:""`
+	Visibility cli.Escaped `placeholder:"LABEL" help:"Who may read the cell, such as 'staff&(red|blue)'."`
+	Timestamp  *int64      `placeholder:"NUMBER" help:"Without it, the server assigns one."`
 	connection
 }
 
@@ -55,11 +55,11 @@ func (c *putCommand) Run(ctx context.Context) error {
 }
 
 type scanCommand struct {
-	Table string  `arg:""`
-	Begin escaped `placeholder:"ROW" help:"The first row to print."`
-	End   escaped `placeholder:"ROW" help:"The last row to print."`
-	Auths *string `placeholder:"A,B" help:"Read with these authorizations, or with '' none, instead of all the user's."`
-	JSON  bool    `name:"json" help:"Print one JSON object for each cell, a line each."`
+	Table string      `arg:""`
+	Begin cli.Escaped `placeholder:"ROW" help:"The first row to print."`
+	End   cli.Escaped `placeholder:"ROW" help:"The last row to print."`
+	Auths *string     `placeholder:"A,B" help:"Read with these authorizations, or with '' none, instead of all the user's."`
+	JSON  bool        `name:"json" help:"Print one JSON object for each cell, a line each."`
 	connection
 }
 
@@ -70,7 +70,7 @@ func (c *scanCommand) Run(ctx context.Context, out io.Writer) error {
 	}
 	return c.with(ctx, func(client *thrift.Client) error {
 		buffered := bufio.NewWriter(out)
-		show := cellPrinter(buffered, c.JSON)
+		show := cli.CellPrinter(buffered, c.JSON)
 		for entry, err := range client.Scan(ctx, c.Table, options) {
 			if err == nil {
 				err = show(entry)
@@ -92,7 +92,7 @@ func (c *scanCommand) options() (*proxy.ScanOptions, error) {
 		options.Range.Start = &proxy.Key{Row: c.Begin, Timestamp: cell.MaxTimestamp}
 	}
 	if c.End != nil {
-		nextRow := slices.Concat(c.End, escaped{0})
+		nextRow := slices.Concat(c.End, cli.Escaped{0})
 		options.Range.Stop = &proxy.Key{Row: nextRow, Timestamp: cell.MaxTimestamp}
 	}
 	if c.Auths == nil {
@@ -109,34 +109,4 @@ func (c *scanCommand) options() (*proxy.ScanOptions, error) {
 	slices.SortFunc(options.Authorizations, bytes.Compare)
 	options.Authorizations = slices.CompactFunc(options.Authorizations, bytes.Equal) // Thrift refuses a set with repeats
 	return options, nil
-}
-
-type keyView struct {
-	Row        string `json:"row"`
-	Family     string `json:"family"`
-	Qualifier  string `json:"qualifier"`
-	Visibility string `json:"visibility"`
-	Timestamp  int64  `json:"timestamp"`
-}
-
-type cellView struct {
-	keyView
-	Value string `json:"value"`
-}
-
-func viewKey(k *cell.Key) keyView {
-	return keyView{cell.Escape(k.Row), cell.Escape(k.Family), cell.Escape(k.Qualifier), cell.Escape(k.Visibility), k.Timestamp}
-}
-
-func cellPrinter(out io.Writer, asJSON bool) func(*cell.Entry) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
-	return func(e *cell.Entry) error {
-		v := cellView{viewKey(&e.Key), cell.Escape(e.Value)}
-		if asJSON {
-			return encoder.Encode(v)
-		}
-		_, err := fmt.Fprintf(out, "%s %s:%s [%s]\t%s\n", v.Row, v.Family, v.Qualifier, v.Visibility, v.Value)
-		return err
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 
+	"tabletd/internal/cli"
 	"tabletd/internal/offline"
 	"tabletd/internal/wal"
 	"tabletd/volume"
@@ -15,10 +16,10 @@ import (
 
 // storage has the flags of the commands that read a stopped server's volumes.
 type storage struct {
-	DataDir string     `default:"${data_dir}" help:"The stopped server's data directory."`
-	Config  *string    `placeholder:"FILE" help:"The server's site properties, if they name other volumes."`
-	Set     []property `placeholder:"KEY=VALUE" sep:"none" help:"A site property, which overrides --config. May be repeated."`
-	JSON    bool       `name:"json" help:"Print the report as one JSON object."`
+	DataDir string         `default:"${data_dir}" help:"The stopped server's data directory."`
+	Config  *string        `placeholder:"FILE" help:"The server's site properties, if they name other volumes."`
+	Set     []cli.Property `placeholder:"KEY=VALUE" sep:"none" help:"A site property, which overrides --config. May be repeated."`
+	JSON    bool           `name:"json" help:"Print the report as one JSON object."`
 }
 
 func (s *storage) options() (offline.Options, error) {
@@ -29,7 +30,7 @@ func (s *storage) options() (offline.Options, error) {
 // print writes a report in the form asked for.
 func (s *storage) print(out io.Writer, view interface{ writeText(*bytes.Buffer) }) error {
 	if s.JSON {
-		return writeJSON(out, view)
+		return cli.WriteJSON(out, view)
 	}
 	var text bytes.Buffer
 	view.writeText(&text)
@@ -56,10 +57,10 @@ func (c *checkCommand) Run(ctx context.Context, out io.Writer) error {
 	err = c.print(out, &checkView{
 		Tables: r.Tables, Tablets: r.Tablets, Files: r.Files, FileBytes: r.FileBytes, Logs: r.Logs,
 		Problems: viewEach(r.Problems, viewDamage),
-		Orphans:  viewEach(r.Orphans, func(o offline.Orphan) orphanView { return orphanView{printable(o.Path), o.Fate} }),
+		Orphans:  viewEach(r.Orphans, func(o offline.Orphan) orphanView { return orphanView{cli.Printable(o.Path), o.Fate} }),
 	})
 	if len(r.Problems) > 0 { // whether or not anyone read the report
-		return advise(errors.New("the check found damage"), repairsFor(r.Problems)...)
+		return cli.Advise(errors.New("the check found damage"), repairsFor(r.Problems)...)
 	}
 	return err
 }
@@ -132,7 +133,7 @@ type damageView struct {
 }
 
 func viewDamage(p offline.Problem) damageView {
-	return damageView{p.Kind, printable(p.Path), printable(p.Message), viewEach(p.Losses, viewLoss), viewEach(p.Tablets, viewAffected)}
+	return damageView{p.Kind, cli.Printable(p.Path), cli.Printable(p.Message), viewEach(p.Losses, viewLoss), viewEach(p.Tablets, viewAffected)}
 }
 
 func (v damageView) writeText(text *bytes.Buffer) {
@@ -153,7 +154,7 @@ type lossView struct {
 }
 
 func viewLoss(l wal.Loss) lossView {
-	return lossView{printable(l.File), l.Offset, l.Bytes, printable(l.Reason)}
+	return lossView{cli.Printable(l.File), l.Offset, l.Bytes, cli.Printable(l.Reason)}
 }
 
 func (v lossView) String() string {
@@ -174,8 +175,8 @@ type affectedView struct {
 
 func viewAffected(t offline.Tablet) affectedView {
 	return affectedView{
-		Table: printable(t.Table), ID: t.ID.String(), PrevEndRow: viewEnd(t.Rows.PrevEndRow), EndRow: viewEnd(t.Rows.EndRow),
-		text: fmt.Sprintf("table %s, tablet %s, rows (%s, %s]", printable(t.Table), t.ID, formatEnd(t.Rows.PrevEndRow, "-inf"), formatEnd(t.Rows.EndRow, "+inf")),
+		Table: cli.Printable(t.Table), ID: t.ID.String(), PrevEndRow: viewEnd(t.Rows.PrevEndRow), EndRow: viewEnd(t.Rows.EndRow),
+		text: fmt.Sprintf("table %s, tablet %s, rows (%s, %s]", cli.Printable(t.Table), t.ID, cli.FormatEnd(t.Rows.PrevEndRow, "-inf"), cli.FormatEnd(t.Rows.EndRow, "+inf")),
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"tabletd/internal/cli"
 	"tabletd/internal/config"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
@@ -40,20 +41,20 @@ type changing struct {
 }
 
 type configSetCommand struct {
-	Properties []property `arg:"" name:"key=value"`
+	Properties []cli.Property `arg:"" name:"key=value"`
 	changing
 }
 
 func (c *configSetCommand) Run(ctx context.Context) error {
 	return c.with(ctx, func(client *thrift.Client) error {
-		change := &admin.ConfigChange{ToSet: propertyMap(c.Properties), Force: c.Force}
+		change := &admin.ConfigChange{ToSet: cli.PropertyMap(c.Properties), Force: c.Force}
 		if err := client.Admin.UpdateConfig(ctx, client.Credential, c.scope(), change); err != nil {
 			return err
 		}
 		// Like Accumulo, the server stores unknown keys. From a person, one is likely a slip.
 		for _, key := range slices.Sorted(maps.Keys(change.ToSet)) {
 			if nearest, unknown := config.Unknown(key); unknown {
-				warn("unknown property %s is stored, but has no effect; the nearest known one is %s", key, nearest)
+				cli.Warn("unknown property %s is stored, but has no effect; the nearest known one is %s", key, nearest)
 			}
 		}
 		return nil
@@ -95,9 +96,9 @@ func warnOfKeysNotSet(keys []string, before *admin.Config) {
 		switch hidden := len(config.Public(map[string]string{key: ""})) == 0; {
 		case own || hidden:
 		case inherited:
-			warn("%s was not set here; its value comes from the namespace, the system, the site or the defaults", key)
+			cli.Warn("%s was not set here; its value comes from the namespace, the system, the site or the defaults", key)
 		default:
-			warn("%s was not set", key)
+			cli.Warn("%s was not set", key)
 		}
 	}
 }
@@ -127,11 +128,11 @@ func (c *configGetCommand) Run(ctx context.Context, out io.Writer) error {
 		shown := map[string]string{}
 		for key, value := range properties {
 			if len(c.Keys) == 0 || slices.Contains(c.Keys, key) {
-				shown[printable(key)] = printable(value)
+				shown[cli.Printable(key)] = cli.Printable(value)
 			}
 		}
 		if c.JSON {
-			return writeJSON(out, shown)
+			return cli.WriteJSON(out, shown)
 		}
 		for _, key := range slices.Sorted(maps.Keys(shown)) {
 			if _, err := fmt.Fprintf(out, "%s=%s\n", key, shown[key]); err != nil {
@@ -156,8 +157,8 @@ func (c *configCheckCommand) Run(ctx context.Context, out io.Writer) error {
 		}
 		for _, p := range problems {
 			// The verdict below matters more than a failure to print.
-			_, _ = fmt.Fprintln(out, printable(fmt.Sprintf("table %s (%s): %s", p.Table, p.Reason, p.Message)))
+			_, _ = fmt.Fprintln(out, cli.Printable(fmt.Sprintf("table %s (%s): %s", p.Table, p.Reason, p.Message)))
 		}
-		return advise(errors.New("some settings cannot work"), "Correct them with config set, or remove them with config unset.")
+		return cli.Advise(errors.New("some settings cannot work"), "Correct them with config set, or remove them with config unset.")
 	})
 }

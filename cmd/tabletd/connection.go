@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"tabletd/internal/cli"
 	"tabletd/internal/datadir"
 	"tabletd/internal/security"
 	"tabletd/thrift"
@@ -70,7 +72,7 @@ func (c *connection) credentials() (_ thrift.Options, source string, _ error) {
 	}
 	// The file and the secret would act as someone other than the user asked for.
 	if user != security.Root {
-		return thrift.Options{}, "", advise(fmt.Errorf("no password was found for user %s", user), "Set TABLETD_PASSWORD.")
+		return thrift.Options{}, "", cli.Advise(fmt.Errorf("no password was found for user %s", user), "Set TABLETD_PASSWORD.")
 	}
 	path := filepath.Join(c.DataDir, datadir.RootPasswordFile)
 	password, err := os.ReadFile(path)
@@ -83,7 +85,7 @@ func (c *connection) credentials() (_ thrift.Options, source string, _ error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("%s does not exist", path)
 	}
-	return thrift.Options{}, "", advise(fmt.Errorf("no password was found for root: %w", err),
+	return thrift.Options{}, "", cli.Advise(fmt.Errorf("no password was found for root: %w", err),
 		"Set TABLETD_PASSWORD, or give the server's data directory with --data-dir.",
 		"If no server has been started yet, run: tabletd serve")
 }
@@ -111,4 +113,35 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 		config.Certificates = []tls.Certificate{certificate}
 	}
 	return config, nil
+}
+
+// explain adds what to do next to the error of a call, if any. source is where
+// the credentials came from.
+func (c *connection) explain(err error, source string) error {
+	if _, explained := errors.AsType[*cli.ExitError](err); explained || err == nil {
+		return err
+	}
+	if raised, said := cli.ServerError(err); raised {
+		if !strings.HasPrefix(said.Error(), "Error "+string(security.BadCredentials)) {
+			return said
+		}
+		return cli.Advise(said, fmt.Sprintf("The server at %s did not accept what is in %s.", c.address(), source),
+			"To replace a lost password, stop the server and run: tabletd reset-password")
+	}
+	network, isNetwork := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, plain := errors.AsType[tls.RecordHeaderError](err)
+	switch {
+	case isNetwork && network.Op == "dial":
+		return cli.Advise(fmt.Errorf("no server answers at %s: %w", c.address(), network.Err),
+			"Start one with `tabletd serve`, or give its address with --server or TABLETD_SERVER.")
+	case untrusted:
+		return cli.Advise(err, "Give the authority's certificate with --tls-ca, and use a host name that the server's certificate lists.")
+	case plain:
+		return cli.Advise(err, "The server does not use TLS on that port: leave out the --tls flags.")
+	case isNetwork || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded):
+		return cli.Advise(err, "The command may or may not have taken effect. See the server's log, and check that this is its Thrift port.",
+			"A server that uses TLS needs --tls or --tls-ca, and perhaps --tls-cert and --tls-key.")
+	}
+	return err
 }

@@ -2,7 +2,7 @@
 //
 // Invariants:
 //   - Results go to standard output; logs and errors go to standard error.
-//   - Text from a server or a user is printed only through cell.Escape or printable.
+//   - Text from a server or a user is printed only through cell.Escape or cli.Printable.
 //   - No secret is taken as an argument, where ps would show it.
 //
 // The package holds no locks.
@@ -11,13 +11,14 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"tabletd/internal/cli"
 )
 
 // commands has one field for each command. The Run method of a field may ask
@@ -42,30 +43,11 @@ type commands struct {
 	Stress stressCommand `cmd:"" group:"testing" help:"Show that no acknowledged write is lost or doubled."`
 }
 
-const (
-	exitDone    = 0
-	exitFailed  = 1
-	exitUsage   = 2
-	exitRefused = 3
-)
-
-// exitError chooses an exit code, and may say what to do next.
-type exitError struct {
-	error
-	code int
-	// advice is printed under the error, a line each.
-	advice []string
-}
-
-func (e *exitError) Unwrap() error { return e.error }
-
-func advise(err error, advice ...string) error { return &exitError{err, exitFailed, advice} }
-
 func main() {
 	// A write to a closed pipe then returns EPIPE: a scan can close its scanner,
 	// and a server outlives whatever read its log.
 	signal.Ignore(syscall.SIGPIPE)
-	os.Exit(report(os.Stderr, run(context.Background(), os.Args[1:], os.Stdout)))
+	os.Exit(cli.Report(os.Stderr, run(context.Background(), os.Args[1:], os.Stdout)))
 }
 
 func run(ctx context.Context, args []string, stdout io.Writer) error {
@@ -79,10 +61,10 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		kong.Vars{"data_dir": "./tabletd-data", "address": defaultAddress},
 		kong.WithHyphenPrefixedParameters(true),
 		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.BindTo(output{stdout}, (*io.Writer)(nil)),
-		exactStrings,
+		kong.BindTo(cli.Output{Writer: stdout}, (*io.Writer)(nil)),
+		cli.ExactStrings,
 	)
-	command, err := parser.Parse(escapeNegativeNumbers(args))
+	command, err := parser.Parse(cli.EscapeNegativeNumbers(args))
 	if err != nil {
 		return usageError(err)
 	}
@@ -94,36 +76,5 @@ func usageError(err error) error {
 	if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && parse.Context.Selected() != nil {
 		help = parse.Context.Selected().FullPath() + " --help"
 	}
-	return &exitError{err, exitUsage, []string{"For usage, run: " + help}}
-}
-
-// report prints err, if any, and returns the exit code.
-func report(stderr io.Writer, err error) int {
-	if err == nil || errors.Is(err, errReaderLeft) {
-		return exitDone
-	}
-	exit, ok := errors.AsType[*exitError](err)
-	if !ok {
-		exit = &exitError{code: exitFailed}
-	}
-	text := errorLines(err)
-	for _, line := range exit.advice {
-		text += "  " + printable(line) + "\n"
-	}
-	_, _ = fmt.Fprint(stderr, text) // there is nowhere else to say it
-	return exit.code
-}
-
-// errorLines gives each part of an errors.Join a line. Any other newline in an
-// error is someone's text, and is escaped.
-func errorLines(err error) string {
-	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
-		return "tabletd: " + printable(err.Error()) + "\n"
-	}
-	var text string
-	for _, part := range joined.Unwrap() {
-		text += errorLines(part)
-	}
-	return text
+	return &cli.ExitError{Err: err, Code: cli.ExitUsage, Advice: []string{"For usage, run: " + help}}
 }

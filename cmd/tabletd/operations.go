@@ -7,13 +7,14 @@ import (
 	"slices"
 	"time"
 
+	"tabletd/internal/cli"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
 )
 
 // waiting has the flags of a command that failing minor compactions can refuse.
 type waiting struct {
-	Wait duration `placeholder:"DURATION" help:"Keep trying this long for a repair. Without it, make one attempt."`
+	Wait cli.Duration `placeholder:"DURATION" help:"Keep trying this long for a repair. Without it, make one attempt."`
 	connection
 }
 
@@ -22,14 +23,14 @@ func (w *waiting) attempt(ctx context.Context, table string, call func(ctx conte
 	ctx, cancel := context.WithDeadline(ctx, time.Now().Add(wait).Add(callTimeout))
 	defer cancel()
 	return w.with(ctx, func(client *thrift.Client) error {
-		return explainRefusal(call(ctx, client, wait.Milliseconds()), table)
+		return cli.ExplainRefusal(call(ctx, client, wait.Milliseconds()), table)
 	})
 }
 
 // selection has the arguments of a command on some of a table's tablets.
 type selection struct {
-	Table string  `arg:""`
-	Row   escaped `placeholder:"ROW" help:"Only the tablet that holds this row. Without it, all."`
+	Table string      `arg:""`
+	Row   cli.Escaped `placeholder:"ROW" help:"Only the tablet that holds this row. Without it, all."`
 	waiting
 }
 
@@ -62,8 +63,8 @@ func (c *unloadCommand) Run(ctx context.Context) error {
 		}
 		return err
 	})
-	if exit, ok := errors.AsType[*exitError](err); ok && unloaded > 0 {
-		exit.advice = append(exit.advice, fmt.Sprintf("Other tablets are unloaded (%d). To serve them meanwhile: tabletd load %s", unloaded, c.Table))
+	if exit, ok := errors.AsType[*cli.ExitError](err); ok && unloaded > 0 {
+		exit.Advice = append(exit.Advice, fmt.Sprintf("Other tablets are unloaded (%d). To serve them meanwhile: tabletd load %s", unloaded, c.Table))
 	}
 	return err
 }
@@ -73,8 +74,8 @@ func (c *loadCommand) Run(ctx context.Context) error {
 }
 
 type splitCommand struct {
-	Table string    `arg:""`
-	Rows  []escaped `arg:"" name:"row"`
+	Table string        `arg:""`
+	Rows  []cli.Escaped `arg:"" name:"row"`
 	waiting
 }
 

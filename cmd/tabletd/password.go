@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"tabletd/internal/catalog"
+	"tabletd/internal/cli"
 	"tabletd/internal/datadir"
 	"tabletd/internal/security"
 	"tabletd/volume"
@@ -44,7 +45,7 @@ func (c *resetPasswordCommand) Run(ctx context.Context, out io.Writer) (err erro
 			return fmt.Errorf("the password is set, but the file with the old one remains: %w", err)
 		}
 	}
-	_, _ = fmt.Fprintf(out, "The password of %s is set. Give it to commands in TABLETD_PASSWORD.\n", printable(c.User)) // it is done, read or not
+	_, _ = fmt.Fprintf(out, "The password of %s is set. Give it to commands in TABLETD_PASSWORD.\n", cli.Printable(c.User)) // it is done, read or not
 	return nil
 }
 

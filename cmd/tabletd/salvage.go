@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 
+	"tabletd/internal/cli"
 	"tabletd/internal/offline"
 )
 
@@ -44,7 +45,7 @@ func (c *salvageCommand) Run(ctx context.Context, out io.Writer) error {
 		_, _ = fmt.Fprintln(out, c.outcome(plan)) // it is done, read or not
 	}
 	if len(plan.Unrepaired) > 0 {
-		return advise(errors.New("some logs could not be read, and are left as they are"), repairsFor(plan.Unrepaired)...)
+		return cli.Advise(errors.New("some logs could not be read, and are left as they are"), repairsFor(plan.Unrepaired)...)
 	}
 	return nil
 }
@@ -100,15 +101,15 @@ type fileDropView struct {
 func viewPlan(p *offline.Plan) *planView {
 	return &planView{
 		Logs: viewEach(p.Logs, func(l offline.LogRepair) logRepairView {
-			return logRepairView{printable(string(l.ID)), printable(l.KeptAs), viewEach(l.Losses, viewLoss), l.Records, l.Surplus}
+			return logRepairView{cli.Printable(string(l.ID)), cli.Printable(l.KeptAs), viewEach(l.Losses, viewLoss), l.Records, l.Surplus}
 		}),
 		Tablets: viewEach(p.Tablets, func(r offline.Recovery) recoveryView {
 			return recoveryView{viewAffected(r.Tablet), r.FlushedSeq, r.LastSeq, r.LastClock, viewEach(r.Missing, func(g offline.Gap) gapView { return gapView(g) })}
 		}),
 		Files: viewEach(p.Files, func(f offline.FileDrop) fileDropView {
-			return fileDropView{printable(f.Path), printable(f.KeptAs), printable(f.Cause), viewEach(f.Tablets, viewAffected)}
+			return fileDropView{cli.Printable(f.Path), cli.Printable(f.KeptAs), cli.Printable(f.Cause), viewEach(f.Tablets, viewAffected)}
 		}),
-		Unused: viewEach(p.Unused, printable), Unrepaired: viewEach(p.Unrepaired, viewDamage),
+		Unused: viewEach(p.Unused, cli.Printable), Unrepaired: viewEach(p.Unrepaired, viewDamage),
 	}
 }
 

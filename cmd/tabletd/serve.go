@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"tabletd/internal/cli"
 	"tabletd/internal/config"
 	"tabletd/internal/datadir"
 	"tabletd/server"
@@ -22,12 +23,12 @@ import (
 const defaultAddress = "127.0.0.1:42424"
 
 type serveCommand struct {
-	DataDir       string     `default:"${data_dir}" help:"Holds the catalog and, unless properties name other volumes, the log and the files."`
-	Listen        string     `default:"${address}" help:"The Thrift address. Port 0 takes a free port."`
-	HTTPListen    string     `name:"http-listen" default:"127.0.0.1:9995" help:"The address of metrics and health."`
-	Config        *string    `placeholder:"FILE" help:"A Java properties file of site properties."`
-	Set           []property `placeholder:"KEY=VALUE" sep:"none" help:"A site property, which overrides --config. May be repeated."`
-	ShutdownGrace duration   `default:"30s" help:"How long a shutdown retries tablets whose minor compactions fail."`
+	DataDir       string         `default:"${data_dir}" help:"Holds the catalog and, unless properties name other volumes, the log and the files."`
+	Listen        string         `default:"${address}" help:"The Thrift address. Port 0 takes a free port."`
+	HTTPListen    string         `name:"http-listen" default:"127.0.0.1:9995" help:"The address of metrics and health."`
+	Config        *string        `placeholder:"FILE" help:"A Java properties file of site properties."`
+	Set           []cli.Property `placeholder:"KEY=VALUE" sep:"none" help:"A site property, which overrides --config. May be repeated."`
+	ShutdownGrace cli.Duration   `default:"30s" help:"How long a shutdown retries tablets whose minor compactions fail."`
 }
 
 func (*serveCommand) Help() string {
@@ -53,7 +54,7 @@ func (c *serveCommand) Run(ctx context.Context, out io.Writer) error {
 	})
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return advise(err, "Stop the program that has the port, or choose another with --listen or --http-listen.")
+		return cli.Advise(err, "Stop the program that has the port, or choose another with --listen or --http-listen.")
 	case err != nil && ctx.Err() != nil:
 		return fmt.Errorf("stopped by a signal while starting: %w", err)
 	case err != nil:
@@ -82,13 +83,13 @@ type addresses struct {
 
 func (c *serveCommand) properties() (map[string]string, error) {
 	if c.Config == nil {
-		return propertyMap(c.Set), nil
+		return cli.PropertyMap(c.Set), nil
 	}
 	properties, err := config.LoadFile(*c.Config)
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(properties, propertyMap(c.Set))
+	maps.Copy(properties, cli.PropertyMap(c.Set))
 	return properties, nil
 }
 
@@ -102,7 +103,7 @@ func untilSignal(ctx context.Context, logger *slog.Logger) context.Context {
 		logger.Info("shutting down; a second signal exits at once", "signal", <-signals)
 		cancel()
 		logger.Error("exiting at once; the next start recovers from the log", "signal", <-signals)
-		os.Exit(exitFailed)
+		os.Exit(cli.ExitFailed)
 	}()
 	return ctx
 }

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"tabletd/internal/cli"
 	"tabletd/internal/stress"
 	"tabletd/thrift"
 	"tabletd/volume"
@@ -53,12 +54,12 @@ func seedOrRandom(seed *uint64) uint64 {
 }
 
 type ingestCommand struct {
-	Table    string   `default:"stress" help:"The table to create. With a state file that exists, its table is used."`
-	Cells    uint64   `default:"1000000" help:"How many more cells to have acknowledged."`
-	Writers  int      `default:"4" help:"How many connections write at once."`
-	Batch    int      `default:"1000" help:"The cells in one write."`
-	Seed     *uint64  `help:"Fixes the rows of a new state file; random if not given."`
-	Patience duration `default:"5m" help:"How long to go on with no write acknowledged."`
+	Table    string       `default:"stress" help:"The table to create. With a state file that exists, its table is used."`
+	Cells    uint64       `default:"1000000" help:"How many more cells to have acknowledged."`
+	Writers  int          `default:"4" help:"How many connections write at once."`
+	Batch    int          `default:"1000" help:"The cells in one write."`
+	Seed     *uint64      `help:"Fixes the rows of a new state file; random if not given."`
+	Patience cli.Duration `default:"5m" help:"How long to go on with no write acknowledged."`
 	stateFile
 	connection
 }
@@ -83,11 +84,11 @@ func (c *ingestCommand) Run(ctx context.Context, out io.Writer) error {
 			began := time.Now()
 			err = stress.Ingest(ctx, ledger, clients, stress.IngestOptions{
 				Cells: c.Cells, BatchCells: c.Batch, Patience: time.Duration(c.Patience),
-				Failed: func(err error) { warn("going on with new cells: %v", err) },
+				Failed: func(err error) { cli.Warn("going on with new cells: %v", err) },
 			})
 			acknowledged, inDoubt := ledger.Counts()
 			_, printErr := fmt.Fprintf(out, "Wrote %d cells in %v. Table %s has %d acknowledged, and %d in doubt.\n",
-				acknowledged-before, time.Since(began).Round(time.Millisecond), printable(ledger.Table()), acknowledged, inDoubt)
+				acknowledged-before, time.Since(began).Round(time.Millisecond), cli.Printable(ledger.Table()), acknowledged, inDoubt)
 			if err != nil {
 				return err
 			}
@@ -136,7 +137,7 @@ func (c *verifyCommand) Run(ctx context.Context, out io.Writer) error {
 				return inLines(err)
 			}
 			_, err = fmt.Fprintf(out, "None lost, none doubled: table %s has all %d acknowledged cells, and %d of the %d in doubt.\n",
-				printable(ledger.Table()), v.Acknowledged, v.Landed, v.InDoubt)
+				cli.Printable(ledger.Table()), v.Acknowledged, v.Landed, v.InDoubt)
 			return err
 		})
 	})
@@ -173,7 +174,7 @@ func (c *soakCommand) Run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	seed := seedOrRandom(c.Seed)
-	if _, err := fmt.Fprintf(out, "Soaking with seed %d in %s\n", seed, printable(dir)); err != nil {
+	if _, err := fmt.Fprintf(out, "Soaking with seed %d in %s\n", seed, cli.Printable(dir)); err != nil {
 		return err
 	}
 	summary, err := stress.Soak(ctx, stress.SoakOptions{
@@ -194,5 +195,5 @@ func (c *soakCommand) Run(ctx context.Context, out io.Writer) error {
 // inLines prints the further lines of an error under its first.
 func inLines(err error, advice ...string) error {
 	lines := strings.Split(err.Error(), "\n")
-	return advise(errors.New(lines[0]), append(lines[1:], advice...)...)
+	return cli.Advise(errors.New(lines[0]), append(lines[1:], advice...)...)
 }

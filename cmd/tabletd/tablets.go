@@ -9,6 +9,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/cli"
 	"tabletd/internal/codec"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
@@ -33,7 +34,7 @@ func (c *tabletsCommand) Run(ctx context.Context, out io.Writer) error {
 		for i, t := range tablets {
 			views[i] = viewTablet(t)
 		}
-		return writeJSON(out, views)
+		return cli.WriteJSON(out, views)
 	})
 }
 
@@ -42,27 +43,20 @@ func (c *tabletsCommand) writeText(out io.Writer, tablets []*admin.TabletInfo) e
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(columns, "TABLET\tROWS\tSTATE\tFILES\tSPILLS\tFAILING") // into memory, as below
 	for _, t := range tablets {
-		rows, failing := "("+formatEnd(t.PrevEndRow, "-inf")+", "+formatEnd(t.EndRow, "+inf")+"]", "-"
+		rows, failing := "("+cli.FormatEnd(t.PrevEndRow, "-inf")+", "+cli.FormatEnd(t.EndRow, "+inf")+"]", "-"
 		if f := t.MajcFailure; f != nil {
 			failing = "majc"
-			fmt.Fprintf(&failures, "\n%s fails major compactions %s\n  %s\n", rows, printable(failureHistory(f)), printable(f.Message))
+			fmt.Fprintf(&failures, "\n%s fails major compactions %s\n  %s\n", rows, cli.Printable(cli.FailureHistory(f)), cli.Printable(f.Message))
 		}
 		if f := t.Failure; f != nil {
-			failing = printable(f.Reason)
-			fmt.Fprintf(&failures, "\n%s fails %s\n  %s\n  %s\n", rows, printable(failureHistory(f)), printable(f.Message), printable(repairAdvice(f, c.Table)))
+			failing = cli.Printable(f.Reason)
+			fmt.Fprintf(&failures, "\n%s fails %s\n  %s\n  %s\n", rows, cli.Printable(cli.FailureHistory(f)), cli.Printable(f.Message), cli.Printable(cli.RepairAdvice(f, c.Table)))
 		}
-		_, _ = fmt.Fprintf(columns, "%s\t%s\t%s\t%d\t%d\t%s\n", catalog.TabletID(t.ID), rows, printable(t.State), t.Files, t.Spills, failing)
+		_, _ = fmt.Fprintf(columns, "%s\t%s\t%s\t%d\t%d\t%s\n", catalog.TabletID(t.ID), rows, cli.Printable(t.State), t.Files, t.Spills, failing)
 	}
 	_ = columns.Flush()
 	_, err := io.Copy(out, io.MultiReader(&text, &failures))
 	return err
-}
-
-func formatEnd(row []byte, unbounded string) string {
-	if row == nil {
-		return unbounded
-	}
-	return cell.Escape(row)
 }
 
 type tabletView struct {
@@ -83,20 +77,20 @@ type tabletView struct {
 }
 
 type failureView struct {
-	Reason    string   `json:"reason"`
-	Message   string   `json:"message"`
-	Since     string   `json:"since"`
-	Attempts  int32    `json:"attempts"`
-	NextRetry *string  `json:"nextRetry"`
-	Property  string   `json:"property,omitempty"`
-	Iterator  string   `json:"iterator,omitempty"`
-	Key       *keyView `json:"key,omitempty"`
+	Reason    string       `json:"reason"`
+	Message   string       `json:"message"`
+	Since     string       `json:"since"`
+	Attempts  int32        `json:"attempts"`
+	NextRetry *string      `json:"nextRetry"`
+	Property  string       `json:"property,omitempty"`
+	Iterator  string       `json:"iterator,omitempty"`
+	Key       *cli.KeyView `json:"key,omitempty"`
 }
 
 func viewTablet(t *admin.TabletInfo) tabletView {
 	return tabletView{
 		ID: catalog.TabletID(t.ID).String(), PrevEndRow: viewEnd(t.PrevEndRow), EndRow: viewEnd(t.EndRow),
-		Server: printable(t.Server), State: printable(t.State), FlushID: t.FlushId,
+		Server: cli.Printable(t.Server), State: cli.Printable(t.State), FlushID: t.FlushId,
 		Files: t.Files, FileBytes: t.FileBytes, Spills: t.Spills, SpilledBytes: t.SpilledBytes,
 		MemtableBytes: t.MemtableBytes, ReservedBytes: t.ReservedBytes,
 		Failure: viewFailure(t.Failure), MajcFailure: viewFailure(t.MajcFailure),
@@ -115,14 +109,14 @@ func viewFailure(f *admin.Failure) *failureView {
 		return nil
 	}
 	v := &failureView{
-		Reason: printable(f.Reason), Message: printable(f.Message), Since: formatTime(f.SinceMs), Attempts: f.Attempts,
-		Property: printable(f.GetProperty()), Iterator: printable(f.GetIterator()),
+		Reason: cli.Printable(f.Reason), Message: cli.Printable(f.Message), Since: cli.FormatTime(f.SinceMs), Attempts: f.Attempts,
+		Property: cli.Printable(f.GetProperty()), Iterator: cli.Printable(f.GetIterator()),
 	}
 	if f.NextRetryMs != nil {
-		v.NextRetry = new(formatTime(*f.NextRetryMs))
+		v.NextRetry = new(cli.FormatTime(*f.NextRetryMs))
 	}
 	if f.Key != nil {
-		v.Key = new(viewKey(codec.KeyFromProxy(f.Key)))
+		v.Key = new(cli.ViewKey(codec.KeyFromProxy(f.Key)))
 	}
 	return v
 }

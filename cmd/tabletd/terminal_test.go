@@ -8,6 +8,8 @@ import (
 	"testing"
 	"unicode"
 	"unicode/utf8"
+
+	"tabletd/internal/cli"
 )
 
 // Scripts cannot hold raw control bytes, so this test passes them itself.
@@ -54,9 +56,9 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 
 func TestAdviceQuotesOtherPeoplesNames(t *testing.T) {
 	for _, name := range []string{"table.iterator.minc.a", "table.iterator.minc.it's $HOME; `x` *"} {
-		echoed, err := exec.Command("sh", "-c", "printf %s "+shellWord(name)).Output()
+		echoed, err := exec.Command("sh", "-c", "printf %s "+cli.ShellWord(name)).Output()
 		if err != nil || string(echoed) != name {
-			t.Errorf("the shell reads %s as %q (%v)", shellWord(name), echoed, err)
+			t.Errorf("the shell reads %s as %q (%v)", cli.ShellWord(name), echoed, err)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -23,16 +23,16 @@ func popText(ctx *kong.DecodeContext) (string, error) {
 	return text, err
 }
 
-var exactStrings = kong.KindMapper(reflect.String, kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+var ExactStrings = kong.KindMapper(reflect.String, kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
 	text, err := popText(ctx)
 	target.SetString(text)
 	return err
 }))
 
-// escaped is bytes typed with \xNN. It is nil only if it was not given.
-type escaped []byte
+// Escaped is bytes typed with \xNN. It is nil only if it was not given.
+type Escaped []byte
 
-func (e *escaped) Decode(ctx *kong.DecodeContext) error {
+func (e *Escaped) Decode(ctx *kong.DecodeContext) error {
 	text, err := popText(ctx)
 	if err == nil {
 		*e, err = cell.Unescape(text)
@@ -42,9 +42,9 @@ func (e *escaped) Decode(ctx *kong.DecodeContext) error {
 
 var negativeNumber = regexp.MustCompile(`^-\.?[0-9]`)
 
-// escapeNegativeNumbers spells the dash of an argument like -5 as \x2D, or it
+// EscapeNegativeNumbers spells the dash of an argument like -5 as \x2D, or it
 // would be taken for a flag. The value of a flag needs no such help.
-func escapeNegativeNumbers(args []string) []string {
+func EscapeNegativeNumbers(args []string) []string {
 	args = slices.Clone(args)
 	for i := 1; i < len(args) && args[i-1] != "--"; i++ {
 		afterFlag := strings.HasPrefix(args[i-1], "--") && !strings.Contains(args[i-1], "=")
@@ -55,10 +55,10 @@ func escapeNegativeNumbers(args []string) []string {
 	return args
 }
 
-// duration is a length of time that is not negative.
-type duration time.Duration
+// Duration is a length of time that is not negative.
+type Duration time.Duration
 
-func (d *duration) Decode(ctx *kong.DecodeContext) error {
+func (d *Duration) Decode(ctx *kong.DecodeContext) error {
 	text, err := popText(ctx)
 	if err != nil {
 		return err
@@ -67,15 +67,15 @@ func (d *duration) Decode(ctx *kong.DecodeContext) error {
 	if err != nil || parsed < 0 {
 		return fmt.Errorf("want a length of time such as 30s or 5m, not %q", text)
 	}
-	*d = duration(parsed)
+	*d = Duration(parsed)
 	return nil
 }
 
-// property is a KEY=VALUE argument. It takes no escapes: regular expressions
+// Property is a KEY=VALUE argument. It takes no escapes: regular expressions
 // and lists of families have backslashes of their own.
-type property struct{ key, value string }
+type Property struct{ key, value string }
 
-func (p *property) Decode(ctx *kong.DecodeContext) error {
+func (p *Property) Decode(ctx *kong.DecodeContext) error {
 	text, err := popText(ctx)
 	if err != nil {
 		return err
@@ -90,8 +90,8 @@ func (p *property) Decode(ctx *kong.DecodeContext) error {
 	return nil
 }
 
-// propertyMap keeps the last value of a key that is repeated.
-func propertyMap(properties []property) map[string]string {
+// PropertyMap keeps the last value of a key that is repeated.
+func PropertyMap(properties []Property) map[string]string {
 	m := make(map[string]string, len(properties))
 	for _, p := range properties {
 		m[p.key] = p.value
