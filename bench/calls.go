@@ -3,10 +3,10 @@ package main
 import (
 	"fmt"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/bench/internal/peer"
 	"tabletd/bench/internal/results"
 	"tabletd/cell"
+	"tabletd/internal/cells"
 	"tabletd/thrift/proxy"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/bench/internal/peer"
 	"tabletd/bench/internal/results"
+	"tabletd/internal/cells"
 	"tabletd/iterator"
 	"tabletd/thrift/admin"
 )

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/bench/internal/peer"
 	"tabletd/bench/internal/results"
+	"tabletd/internal/cells"
 )
 
 const (

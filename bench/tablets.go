@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/bench/internal/results"
+	"tabletd/internal/cells"
 )
 
 const (

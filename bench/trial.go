@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/bench/internal/peer"
 	"tabletd/bench/internal/results"
+	"tabletd/internal/cells"
 )
 
 // trialLimit bounds every wait of one run.

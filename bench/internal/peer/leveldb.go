@@ -7,8 +7,8 @@ import (
 	"github.com/syndtr/goleveldb/leveldb/filter"
 	"github.com/syndtr/goleveldb/leveldb/opt"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/cell"
+	"tabletd/internal/cells"
 )
 
 type levelPeer struct {

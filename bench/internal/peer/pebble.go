@@ -10,8 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/cell"
+	"tabletd/internal/cells"
 )
 
 type pebblePeer struct {

@@ -11,8 +11,8 @@ import (
 	"encoding/binary"
 	"time"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/cell"
+	"tabletd/internal/cells"
 )
 
 // What every peer is given.

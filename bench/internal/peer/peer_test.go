@@ -7,7 +7,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"tabletd/bench/internal/cells"
+	"tabletd/internal/cells"
 )
 
 // TestMain lets the test binary be the server.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"tabletd/bench/internal/cells"
 	"tabletd/cell"
+	"tabletd/internal/cells"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
