@@ -8,6 +8,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/config"
 	"tabletd/internal/guard"
 	"tabletd/internal/security"
 	"tabletd/internal/tserver"
@@ -83,6 +84,8 @@ type Failure struct {
 	// Property, Iterator and Key are empty where unknown or withheld.
 	Property, Iterator string
 	Key                *cell.Key
+	// Repair is nil where unknown or withheld.
+	Repair *Repair
 }
 
 // explain puts an error of the host, if any, in words for the caller.
@@ -111,10 +114,23 @@ func (m *Manager) describeFailure(p place, failure *minc.Failure) *Failure {
 	}
 	f := &Failure{Failure: failure}
 	f.Message, f.Key = m.disclose(p, failure.Err)
-	if blamed, ok := errors.AsType[*iterator.Error](failure.Err); ok {
-		f.Property, f.Iterator = blamed.Property, blamed.Name
+	var blamed *iterator.Error
+	if f.Property, blamed = blame(failure.Err); blamed != nil {
+		f.Iterator = blamed.Name
 	}
+	f.Repair = m.repair(p, f, blamed)
 	return f
+}
+
+// blame returns the property at fault and the iterator's error, where there are such.
+func blame(err error) (property string, _ *iterator.Error) {
+	if blamed, ok := errors.AsType[*iterator.Error](err); ok {
+		return blamed.Property, blamed
+	}
+	if value, ok := errors.AsType[*config.ValueError](err); ok {
+		return value.Key, nil
+	}
+	return "", nil
 }
 
 // disclose returns the text of err with the key that an iterator choked on, if

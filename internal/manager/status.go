@@ -10,7 +10,7 @@ import (
 // Tablet describes a tablet to one caller.
 type Tablet struct {
 	tserver.TabletStatus
-	Server string
+	Table, Server string
 	// Failure and MajcFailure stand in for those of the TabletStatus.
 	Failure, MajcFailure *Failure
 }
@@ -23,7 +23,7 @@ func (m *Manager) Tablets(who security.Principal, name string) ([]Tablet, error)
 	}
 	var tablets []Tablet
 	for _, s := range m.host.Tablets(p.table.ID) {
-		tablets = append(tablets, Tablet{s, m.address, m.describeFailure(p, s.Failure), m.describeFailure(p, s.MajcFailure)})
+		tablets = append(tablets, m.describeTablet(p, s))
 	}
 	if len(tablets) == 0 {
 		return nil, tableNotFound(name)
@@ -31,10 +31,17 @@ func (m *Manager) Tablets(who security.Principal, name string) ([]Tablet, error)
 	return tablets, nil
 }
 
+func (m *Manager) describeTablet(p place, s tserver.TabletStatus) Tablet {
+	return Tablet{s, p.tableName(), m.address, m.describeFailure(p, s.Failure), m.describeFailure(p, s.MajcFailure)}
+}
+
 // Status describes this server.
 type Status struct {
 	tserver.Status
 	InstanceID, Address, Version string
+	// Troubles has the gravest first.
+	Troubles    []*Trouble
+	Compactions []tserver.Compaction
 }
 
 // Status describes this server.
@@ -43,7 +50,8 @@ func (m *Manager) Status(ctx context.Context, who security.Principal) (Status, e
 	if err != nil {
 		return Status{}, err
 	}
-	return Status{m.host.Status(ctx), p.meta.Instance.ID, m.address, m.version}, nil
+	s := m.host.Status(ctx)
+	return Status{s, p.meta.Instance.ID, m.address, m.version, m.troubles(p, s.Tables), m.host.Compactions()}, nil
 }
 
 // Servers returns the Thrift address of each server.

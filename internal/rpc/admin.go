@@ -9,7 +9,6 @@ import (
 	"tabletd/internal/codec"
 	"tabletd/internal/manager"
 	"tabletd/internal/security"
-	"tabletd/internal/tserver"
 	"tabletd/minc"
 	"tabletd/thrift/admin"
 )
@@ -72,10 +71,11 @@ func tabletToAdmin(t manager.Tablet) *admin.TabletInfo {
 	files, spills := t.Record.Flushed(), t.Record.Spills()
 	return &admin.TabletInfo{
 		ID: int64(t.Record.ID), PrevEndRow: t.Record.Rows.PrevEndRow, EndRow: t.Record.Rows.EndRow,
-		Server: t.Server, State: t.State, FlushId: int64(t.Record.FlushID),
+		Table: t.Table, Server: t.Server, State: t.State, FlushId: int64(t.Record.FlushID),
 		Files: int32(len(files)), FileBytes: catalog.TotalBytes(files),
 		Spills: int32(len(spills)), SpilledBytes: catalog.TotalBytes(spills),
 		MemtableBytes: t.MemoryBytes, ReservedBytes: t.ReservedBytes,
+		LogSegments: int32(t.LogSegments), EarlierLogs: int32(t.EarlierLogs),
 		Failure: failureToAdmin(t.Failure), MajcFailure: failureToAdmin(t.MajcFailure),
 	}
 }
@@ -86,7 +86,10 @@ func failureToAdmin(f *manager.Failure) *admin.Failure {
 	}
 	failure := &admin.Failure{
 		Reason: string(f.Reason), Message: text(f.Message), Key: codec.KeyToProxy(f.Key),
-		SinceMs: f.Since.UnixMilli(), Attempts: int32(min(f.Attempts, math.MaxInt32)),
+		Attempts: int32(min(f.Attempts, math.MaxInt32)), Repair: repairToAdmin(f.Repair),
+	}
+	if !f.Since.IsZero() {
+		failure.SinceMs = f.Since.UnixMilli()
 	}
 	if f.Property != "" {
 		failure.Property = &f.Property
@@ -146,31 +149,4 @@ func problemToAdmin(table string, err *minc.Error) *admin.ConfigProblem {
 		return nil
 	}
 	return &admin.ConfigProblem{Table: table, Reason: string(err.Reason), Message: text(err.Error())}
-}
-
-func (h adminHandler) Status(ctx context.Context, credential []byte) (*admin.ServerStatus, error) {
-	return askAdmin(ctx, h, credential, func(who security.Principal) (*admin.ServerStatus, error) {
-		s, err := h.manager.Status(ctx, who)
-		return &admin.ServerStatus{
-			InstanceId: s.InstanceID, Server: s.Address, Version: s.Version, StartedMs: s.Started.UnixMilli(),
-			MemoryBudgetBytes: s.BudgetBytes, MemoryUsedBytes: s.MemoryBytes, MemoryReservedBytes: s.ReservedBytes,
-			LogBytes: s.LogBytes, Tables: each(s.Tables, tableToAdmin),
-		}, err
-	})
-}
-
-func tableToAdmin(t tserver.TableStatus) *admin.TableStatus {
-	state := "online"
-	switch {
-	case t.Record.Offline:
-		state = "offline"
-	case t.Record.GoingOffline:
-		state = "going offline"
-	}
-	return &admin.TableStatus{
-		Name: t.Name, ID: string(t.Record.ID), State: state,
-		Tablets: int32(t.Tablets), FailingTablets: int32(t.FailingTablets), FailedMincs: int64(t.FailedMincs),
-		MemtableBytes: t.MemoryBytes, SpilledBytes: t.SpilledBytes, FileBytes: t.FileBytes,
-		Invalid: problemToAdmin(t.Name, t.Invalid),
-	}
 }

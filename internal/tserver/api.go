@@ -126,6 +126,9 @@ type TabletStatus struct {
 	Record                     *catalog.Tablet
 	State                      string
 	MemoryBytes, ReservedBytes int64
+	// LogSegments counts those of this run's log that its memtables keep, and
+	// EarlierLogs the other runs' logs that it needs.
+	LogSegments, EarlierLogs int
 	// Failure is why mincs fail or, in StateError, why the tablet did not load.
 	// Its Err may hold an *iterator.Error, whose Key is for authorised eyes only.
 	Failure, MajcFailure *minc.Failure
@@ -133,9 +136,10 @@ type TabletStatus struct {
 
 // Status describes the server.
 type Status struct {
-	Started                                 time.Time
-	BudgetBytes, MemoryBytes, ReservedBytes int64
-	LogBytes                                int64
+	Totals
+	Started time.Time
+	// LogFailure is why the log refuses writes, or nil.
+	LogFailure error
 	// Tables are sorted by name.
 	Tables []TableStatus
 }
@@ -149,6 +153,15 @@ type TableStatus struct {
 	MemoryBytes, SpilledBytes, FileBytes int64
 	// Invalid is what a dry run of the table's settings finds, or nil.
 	Invalid *minc.Error
+	// States counts the tablets in each.
+	States map[string]int32
+	// Failing has the tablets with a Failure or a MajcFailure, in row order.
+	Failing []TabletStatus
+	// LogSegments is the most that any of its tablets keeps.
+	Files, LogSegments int
+	SpillQuotaBytes    int64
+	// WritesHeld is why its failing mincs keep writes out, or nil.
+	WritesHeld error
 }
 
 // Compaction describes a running minc or majc.

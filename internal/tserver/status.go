@@ -15,10 +15,16 @@ func (s *Server) Tablets(id catalog.TableID) []TabletStatus {
 	all := make([]TabletStatus, len(records))
 	for i, record := range records {
 		h, state, _ := s.stateOf(record)
-		status := TabletStatus{Record: record, State: state}
+		status := TabletStatus{Record: record, State: state, EarlierLogs: len(record.Logs)}
+		if slices.Contains(record.Logs, s.run) {
+			status.EarlierLogs--
+		}
 		if h != nil {
 			own := h.Status()
 			status.MemoryBytes, status.ReservedBytes = own.MemoryBytes, own.ReservedBytes
+			if own.OldestSegment != 0 {
+				status.LogSegments = int(s.log.Stats().Current - own.OldestSegment + 1)
+			}
 			status.Failure, status.MajcFailure = h.Mincs().Failure(), h.majc.Failure()
 		} else if state == StateError {
 			s.mu.RLock()
@@ -34,10 +40,7 @@ func (s *Server) logBytes() int64 { return s.log.Stats().LiveBytes + s.cleaner.o
 
 // Status describes the server and its tables.
 func (s *Server) Status(ctx context.Context) Status {
-	status := Status{
-		Started: s.started, BudgetBytes: s.limits().MemoryBytes, LogBytes: s.logBytes(),
-		MemoryBytes: s.budget.used.Load(), ReservedBytes: s.budget.reserved.Load(),
-	}
+	status := Status{Totals: s.Totals(), Started: s.started, LogFailure: s.log.Broken()}
 	meta := s.catalog.Meta()
 	for id, record := range meta.Tables {
 		t, err := s.table(id)
@@ -46,14 +49,17 @@ func (s *Server) Status(ctx context.Context) Status {
 		}
 		table := TableStatus{
 			Record: record, Name: meta.FullName(record), Invalid: t.invalid(ctx),
-			MemoryBytes: t.memoryBytes.Load(), SpilledBytes: t.spilledBytes.Load(),
+			MemoryBytes: t.memoryBytes.Load(), SpilledBytes: t.spilledBytes.Load(), States: map[string]int32{},
+		}
+		if settings, err := t.settings(); err == nil {
+			table.SpillQuotaBytes = settings.SpillQuotaBytes
 		}
 		for _, tablet := range s.Tablets(id) {
-			table.Tablets++
-			table.FileBytes += catalog.TotalBytes(tablet.Record.Flushed())
-			if tablet.Failure != nil {
-				table.FailingTablets++
-			}
+			table.add(tablet)
+		}
+		// The cause is joined with the failure, which Failing has already.
+		if held, ok := t.obstacle(cell.DurabilitySync).cause.(interface{ Unwrap() []error }); ok { //nolint:errorlint // only the outermost
+			table.WritesHeld = held.Unwrap()[0]
 		}
 		for c, n := range t.counts() {
 			if c.metric == mincFailed {
@@ -64,4 +70,19 @@ func (s *Server) Status(ctx context.Context) Status {
 	}
 	slices.SortFunc(status.Tables, func(a, b TableStatus) int { return strings.Compare(a.Name, b.Name) })
 	return status
+}
+
+func (t *TableStatus) add(tablet TabletStatus) {
+	files := tablet.Record.Flushed()
+	t.Tablets++
+	t.States[tablet.State]++
+	t.Files += len(files)
+	t.FileBytes += catalog.TotalBytes(files)
+	t.LogSegments = max(t.LogSegments, tablet.LogSegments)
+	if tablet.Failure != nil {
+		t.FailingTablets++
+	}
+	if tablet.Failure != nil || tablet.MajcFailure != nil {
+		t.Failing = append(t.Failing, tablet)
+	}
 }

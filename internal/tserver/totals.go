@@ -1,0 +1,32 @@
+package tserver
+
+// Totals is the server's figures that cost no visit to each tablet.
+type Totals struct {
+	BudgetBytes, MemoryBytes, ReservedBytes, SpilledBytes int64
+	// Writes are held once LogBytes reaches LogLimitBytes.
+	LogBytes, LogLimitBytes              int64
+	LogSegments, HeldWrites, QueuedMajcs int
+	// These count since the start, for the tables that still exist.
+	CompletedMincs, FailedMincs, CompletedMajcs, FailedMajcs uint64
+}
+
+// Totals returns the server's figures as they are now.
+func (s *Server) Totals() Totals {
+	limits, log := s.limits(), s.log.Stats()
+	totals := Totals{
+		BudgetBytes: limits.MemoryBytes, MemoryBytes: s.budget.used.Load(), ReservedBytes: s.budget.reserved.Load(),
+		LogBytes: s.logBytes(), LogSegments: int(log.Current - log.Oldest + 1),
+		HeldWrites: int(s.budget.held.Load()), QueuedMajcs: s.majcs.Queued(),
+	}
+	_, totals.LogLimitBytes = logLimits(limits)
+	sums := map[*tableCounter]uint64{}
+	for _, t := range s.allTables() {
+		totals.SpilledBytes += t.spilledBytes.Load()
+		for c, n := range t.counts() {
+			sums[c.metric] += n
+		}
+	}
+	totals.CompletedMincs, totals.FailedMincs = sums[mincsDone], sums[mincFailed]
+	totals.CompletedMajcs, totals.FailedMajcs = sums[majcsDone], sums[majcFailed]
+	return totals
+}
