@@ -131,6 +131,23 @@ func guardedCalls(address string) []guardedCall {
 	call("S.SYSTEM", "GetSystemConfiguration GetSiteConfiguration Admin.Status Admin.GetConfig Admin.CheckConfig")
 	call("S.SYSTEM", "SetProperty RemoveProperty", "table.custom.a")
 	call("S.SYSTEM", "Admin.UpdateConfig", scopeOf(""), change)
+	call("S.SYSTEM", "Admin.EndBackup", "unknown")
+	session("S.SYSTEM", "", "Admin.BeginBackup", func(u *node) error {
+		b, err := u.Admin.BeginBackup(u.ctx, u.Credential)
+		if err != nil {
+			return err
+		}
+		return u.Admin.EndBackup(u.ctx, u.Credential, b.ID)
+	})
+	for _, method := range []string{"Admin.ChecksumBackupPiece", "Admin.ReadBackupPiece", "Admin.ReleaseBackupLogs"} {
+		// Knowing the id of root's backup is not enough.
+		session("S.SYSTEM", "", method, func(u *node) error {
+			root := u.dial("root", rootPassword)
+			b := result(root.Admin.BeginBackup(u.ctx, root.Credential)).of(u.t)
+			defer func() { must(u.t, root.Admin.EndBackup(u.ctx, root.Credential, b.ID)) }()
+			return u.invoke(method, u.Credential, b.ID, "catalog")
+		})
+	}
 	call("S.SYSTEM", "GetActiveScans GetActiveCompactions", address)
 
 	call("S.CREATE_USER", "CreateLocalUser", "newcomer", "password")

@@ -195,13 +195,34 @@ struct ServerStatus {
   21: list<Compaction> compactions
 }
 
+/** One part of a backup: the catalog, a sorted file, or a file of a log. */
+struct BackupPiece {
+  /** As in docs/formats/backup.md. */
+  1: string name
+  2: i64 size
+}
+
+/** The instance at one instant. The server keeps its pieces until it ends. */
+struct Backup {
+  1: string id
+  2: string instanceId
+  /** The run of the server that began it. */
+  3: string run
+  4: i64 takenMs
+  /** It ends by itself after this long without a call. */
+  5: i64 idleMs
+  /** Those of logs come first. */
+  6: list<BackupPiece> pieces
+  7: list<string> warnings
+}
+
 /** Minor compactions are failing. The tablet is as it was, and takes reads and writes. */
 exception Refused {
   1: string msg
   2: optional Failure failure
 }
 
-/** The table or namespace does not exist. */
+/** The table or namespace does not exist, or the server cannot read a piece of a backup. */
 exception NotFound {
   1: string msg
 }
@@ -266,6 +287,31 @@ service TabletAdmin {
 
   /** Returns what is wrong, and the totals of the server and its tables. */
   ServerStatus status(1: binary credential)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Pins the instance as it is now. It needs no flush, and holds no write back. */
+  Backup beginBackup(1: binary credential)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Returns the SHA-256 of a piece that the backup lists. */
+  binary checksumBackupPiece(1: binary credential, 2: string backup, 3: string piece)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Returns length bytes of a piece, at most 4 MiB, or fewer at its end. */
+  binary readBackupPiece(1: binary credential, 2: string backup, 3: string piece, 4: i64 offset, 5: i32 length)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Gives up the pieces under wal/, so that the server can free their space. */
+  void releaseBackupLogs(1: binary credential, 2: string backup)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Gives up all of a backup's pieces. It succeeds if the backup has ended already. */
+  void endBackup(1: binary credential, 2: string backup)
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 }

@@ -31,6 +31,8 @@ import (
 // Host serves tablets. A wait of 0 makes one attempt and takes the refusal; a
 // longer one waits that long for a repair.
 type Host interface {
+	Backups
+
 	Limits() config.Server
 	// SystemProperties merges the defaults, the site and m's system properties
 	// into a new map. SiteProperties is the first two, read-only.

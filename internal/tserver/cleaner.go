@@ -142,6 +142,11 @@ func (c *cleaner) on(ctx context.Context, id catalog.VolumeID, do func(*datadir.
 	})
 }
 
+// pinned reports whether a reader or a backup holds a file. Each wakes the cleaner when it lets go.
+func (c *cleaner) pinned(file catalog.File) bool {
+	return c.server.files.isPinned(file) || c.server.backups.pinFile(file)
+}
+
 func (c *cleaner) remove(ctx context.Context, file catalog.File) error {
 	return c.on(ctx, file.Volume, func(v *datadir.Volume) error { return v.Remove(ctx, file.Name) })
 }
@@ -168,7 +173,7 @@ func (c *cleaner) removeCandidates(ctx context.Context, usage *catalog.Usage) (f
 			if usage.Files[file] {
 				continue // whoever drops its last reference makes it a candidate again
 			}
-			if c.server.files.isPinned(file) {
+			if c.pinned(file) {
 				done = false
 			} else if err := c.remove(ctx, file); err != nil {
 				done, failure = false, err
@@ -196,8 +201,9 @@ func (c *cleaner) removeRuns(ctx context.Context, usage *catalog.Usage, ended bo
 			continue
 		}
 		var size int64
+		needed := usage.Logs[id] || s.backups.pinLog(id)
 		err := c.on(ctx, run.LogVolume, func(v *datadir.Volume) (err error) {
-			if !usage.Logs[id] {
+			if !needed {
 				return wal.Remove(s.fs, v.LogDir(id))
 			}
 			size, _ = wal.Size(s.fs, v.LogDir(id)) // one that is missing shows in its tablets' state
@@ -208,7 +214,10 @@ func (c *cleaner) removeRuns(ctx context.Context, usage *catalog.Usage, ended bo
 			continue
 		}
 		// This run's record stays, for the sake of any attempt that it abandoned.
-		if oldLogBytes += size; !usage.Logs[id] && c.orphansGone && id != s.run {
+		if usage.Logs[id] {
+			oldLogBytes += size
+		}
+		if !needed && c.orphansGone && id != s.run {
 			forgotten = append(forgotten, id)
 		}
 	}
@@ -246,7 +255,7 @@ func (c *cleaner) removeOrphans(ctx context.Context, usage *catalog.Usage) (fail
 		for _, name := range names {
 			file, writer := catalog.File{Volume: v.ID, Name: name}, datadir.WriterOf(name)
 			// One that is pinned has only just lost its references, and is a candidate.
-			if writer == s.run || runs[writer] == nil || usage.Files[file] || s.files.isPinned(file) {
+			if writer == s.run || runs[writer] == nil || usage.Files[file] || c.pinned(file) {
 				continue
 			}
 			if err := c.remove(ctx, file); err != nil {

@@ -10,7 +10,7 @@
 //   - A writer takes row locks and memory first, and waits at no gate while it
 //     has a write in flight.
 //   - A file is deleted only when one snapshot of the catalog lacks it and no
-//     reader here holds it (K5).
+//     reader or backup here holds it (K5).
 //
 // Lock order: row locks, tablet gates in row order, catalog record locks, then
 // the mutexes of Server, table and hosted. None of those mutexes is held while

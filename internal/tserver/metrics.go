@@ -84,8 +84,7 @@ func (s *Server) Collectors() []prometheus.Collector {
 		gauge("memtable_bytes", "Memory in memtables.", s.budget.used.Load),
 		gauge("memtable_budget_bytes", "The budget for all memtables.", func() int64 { return s.limits().MemoryBytes }),
 		gauge("wal_bytes", "Bytes in live log segments, those of earlier runs included.", s.logBytes),
-		// The name is part of the interface already, so that alerts on it need not change.
-		gauge("wal_anchors", "Holds on the log by copies of tablets. A single server makes no copies.", func() int64 { return 0 }),
+		gauge("wal_anchors", "Holds on the log by backups that have yet to copy it.", s.backups.logHolders),
 		gauge("wal_tablet_anchors", "Holds on the log by memtables and by writes in flight.", func() int64 { return int64(s.log.Stats().Anchors) }),
 		gauge("majc_queued", "Tablets that wait for a major compaction worker.", func() int64 { return int64(s.majcs.Queued()) }),
 		total("wal_syncs_total", "Syncs of the log.", func() uint64 { return s.log.Stats().Syncs }),

@@ -48,6 +48,7 @@ type Server struct {
 	majcs   *majc.Pool
 	chooser volume.Chooser
 	budget  budget
+	backups backups
 	// splitSlots bounds the searches for a split point that run at once.
 	splitSlots chan struct{}
 

@@ -76,6 +76,9 @@ func (l *Log) releaseSegments() bool {
 	for _, s := range segments {
 		bytes := s.recordBytes.Load()
 		l.liveBytes.Add(-bytes)
+		if l.copiedLocked(s) {
+			continue // the last copy to let go of it discards it
+		}
 		if len(l.mu.spares) < maxSpares && !s.abandoned.Load() && blockBytes+bytes <= l.opts.SegmentBytes {
 			l.mu.spares = append(l.mu.spares, s.number)
 		} else {

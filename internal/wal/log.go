@@ -75,6 +75,7 @@ type Log struct {
 		segments   []*liveSegment
 		spares     []uint64 // released segments whose files wait to be reused
 		garbage    []uint64 // released segments whose files wait to be removed
+		copies     []*Copy  // each keeps its released segments out of both lists
 		broken     error    // why the writer has no segment to write to
 		closing    bool
 		warnedAt   time.Time
@@ -94,6 +95,7 @@ type group struct {
 	records  []byte
 	logLevel []span // those acknowledged on arrival, which a failure must not lose
 	wantSync bool
+	copies   []*Copy // those that end in it
 
 	// Waiters read these once done is closed.
 	done      chan struct{}

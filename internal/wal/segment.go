@@ -112,6 +112,7 @@ func (w *writer) roll() error {
 	err := w.publish()
 	l.mu.Lock()
 	l.mu.segments = append(l.mu.segments, next.live)
+	l.extendCopiesLocked(next.live)
 	l.current.Store(next.number)
 	l.mu.Unlock()
 	nudge(l.wakeJanitor)

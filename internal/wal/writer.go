@@ -90,6 +90,7 @@ func (w *writer) commit(g *group) error {
 	for {
 		rest := g.records[g.committed:]
 		n := w.seg.fit(rest, w.log.opts.SegmentBytes)
+		w.placeCopies(g, n)
 		if err := w.write(rest[:n]); err != nil {
 			return err
 		}

@@ -5684,6 +5684,628 @@ func (p *ServerStatus) Validate() error {
 	return nil
 }
 
+// One part of a backup: the catalog, a sorted file, or a file of a log.
+//
+// Attributes:
+//   - Name: As in docs/formats/backup.md.
+//   - Size
+type BackupPiece struct {
+	Name string `thrift:"name,1" db:"name" json:"name"`
+	Size int64  `thrift:"size,2" db:"size" json:"size"`
+}
+
+func NewBackupPiece() *BackupPiece {
+	return &BackupPiece{}
+}
+
+func (p *BackupPiece) GetName() string {
+	return p.Name
+}
+
+func (p *BackupPiece) GetSize() int64 {
+	return p.Size
+}
+
+func (p *BackupPiece) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *BackupPiece) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Name = v
+	}
+	return nil
+}
+
+func (p *BackupPiece) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Size = v
+	}
+	return nil
+}
+
+func (p *BackupPiece) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "BackupPiece"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *BackupPiece) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "name", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:name: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Name)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.name (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:name: ", p), err)
+	}
+	return err
+}
+
+func (p *BackupPiece) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "size", thrift.I64, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:size: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.Size)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.size (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:size: ", p), err)
+	}
+	return err
+}
+
+func (p *BackupPiece) Equals(other *BackupPiece) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Name != other.Name {
+		return false
+	}
+	if p.Size != other.Size {
+		return false
+	}
+	return true
+}
+
+func (p *BackupPiece) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("BackupPiece(%+v)", *p)
+}
+
+func (p *BackupPiece) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.BackupPiece",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*BackupPiece)(nil)
+
+func (p *BackupPiece) Validate() error {
+	return nil
+}
+
+// The instance at one instant. The server keeps its pieces until it ends.
+//
+// Attributes:
+//   - ID
+//   - InstanceId
+//   - Run: The run of the server that began it.
+//   - TakenMs
+//   - IdleMs: It ends by itself after this long without a call.
+//   - Pieces: Those of logs come first.
+//   - Warnings
+type Backup struct {
+	ID         string         `thrift:"id,1" db:"id" json:"id"`
+	InstanceId string         `thrift:"instanceId,2" db:"instanceId" json:"instanceId"`
+	Run        string         `thrift:"run,3" db:"run" json:"run"`
+	TakenMs    int64          `thrift:"takenMs,4" db:"takenMs" json:"takenMs"`
+	IdleMs     int64          `thrift:"idleMs,5" db:"idleMs" json:"idleMs"`
+	Pieces     []*BackupPiece `thrift:"pieces,6" db:"pieces" json:"pieces"`
+	Warnings   []string       `thrift:"warnings,7" db:"warnings" json:"warnings"`
+}
+
+func NewBackup() *Backup {
+	return &Backup{}
+}
+
+func (p *Backup) GetID() string {
+	return p.ID
+}
+
+func (p *Backup) GetInstanceId() string {
+	return p.InstanceId
+}
+
+func (p *Backup) GetRun() string {
+	return p.Run
+}
+
+func (p *Backup) GetTakenMs() int64 {
+	return p.TakenMs
+}
+
+func (p *Backup) GetIdleMs() int64 {
+	return p.IdleMs
+}
+
+func (p *Backup) GetPieces() []*BackupPiece {
+	return p.Pieces
+}
+
+func (p *Backup) GetWarnings() []string {
+	return p.Warnings
+}
+
+func (p *Backup) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Backup) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.ID = v
+	}
+	return nil
+}
+
+func (p *Backup) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.InstanceId = v
+	}
+	return nil
+}
+
+func (p *Backup) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Run = v
+	}
+	return nil
+}
+
+func (p *Backup) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.TakenMs = v
+	}
+	return nil
+}
+
+func (p *Backup) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.IdleMs = v
+	}
+	return nil
+}
+
+func (p *Backup) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*BackupPiece, 0, size)
+	p.Pieces = tSlice
+	for i := 0; i < size; i++ {
+		_elem27 := &BackupPiece{}
+		if err := _elem27.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem27), err)
+		}
+		p.Pieces = append(p.Pieces, _elem27)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *Backup) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]string, 0, size)
+	p.Warnings = tSlice
+	for i := 0; i < size; i++ {
+		var _elem28 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_elem28 = v
+		}
+		p.Warnings = append(p.Warnings, _elem28)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *Backup) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Backup"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Backup) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "id", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:id: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.ID)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.id (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:id: ", p), err)
+	}
+	return err
+}
+
+func (p *Backup) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "instanceId", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:instanceId: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.InstanceId)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.instanceId (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:instanceId: ", p), err)
+	}
+	return err
+}
+
+func (p *Backup) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "run", thrift.STRING, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:run: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Run)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.run (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:run: ", p), err)
+	}
+	return err
+}
+
+func (p *Backup) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "takenMs", thrift.I64, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:takenMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.TakenMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.takenMs (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:takenMs: ", p), err)
+	}
+	return err
+}
+
+func (p *Backup) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "idleMs", thrift.I64, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:idleMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.IdleMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.idleMs (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:idleMs: ", p), err)
+	}
+	return err
+}
+
+func (p *Backup) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "pieces", thrift.LIST, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:pieces: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Pieces)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Pieces {
+		if err := v.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:pieces: ", p), err)
+	}
+	return err
+}
+
+func (p *Backup) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "warnings", thrift.LIST, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:warnings: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRING, len(p.Warnings)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Warnings {
+		if err := oprot.WriteString(ctx, string(v)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:warnings: ", p), err)
+	}
+	return err
+}
+
+func (p *Backup) Equals(other *Backup) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.ID != other.ID {
+		return false
+	}
+	if p.InstanceId != other.InstanceId {
+		return false
+	}
+	if p.Run != other.Run {
+		return false
+	}
+	if p.TakenMs != other.TakenMs {
+		return false
+	}
+	if p.IdleMs != other.IdleMs {
+		return false
+	}
+	if len(p.Pieces) != len(other.Pieces) {
+		return false
+	}
+	for i, _tgt := range p.Pieces {
+		_src29 := other.Pieces[i]
+		if !_tgt.Equals(_src29) {
+			return false
+		}
+	}
+	if len(p.Warnings) != len(other.Warnings) {
+		return false
+	}
+	for i, _tgt := range p.Warnings {
+		_src30 := other.Warnings[i]
+		if _tgt != _src30 {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *Backup) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Backup(%+v)", *p)
+}
+
+func (p *Backup) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Backup",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Backup)(nil)
+
+func (p *Backup) Validate() error {
+	return nil
+}
+
 // Minor compactions are failing. The tablet is as it was, and takes reads and writes.
 //
 // Attributes:
@@ -5879,7 +6501,7 @@ func (p *Refused) Validate() error {
 	return nil
 }
 
-// The table or namespace does not exist.
+// The table or namespace does not exist, or the server cannot read a piece of a backup.
 //
 // Attributes:
 //   - Msg
@@ -6556,6 +7178,44 @@ type TabletAdmin interface {
 	//  - Credential
 	//
 	Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error)
+	// Pins the instance as it is now. It needs no flush, and holds no write back.
+	//
+	// Parameters:
+	//  - Credential
+	//
+	BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error)
+	// Returns the SHA-256 of a piece that the backup lists.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Backup
+	//  - Piece
+	//
+	ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error)
+	// Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Backup
+	//  - Piece
+	//  - Offset
+	//  - Length
+	//
+	ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error)
+	// Gives up the pieces under wal/, so that the server can free their space.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Backup
+	//
+	ReleaseBackupLogs(ctx context.Context, credential []byte, backup string) (_err error)
+	// Gives up all of a backup's pieces. It succeeds if the backup has ended already.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Backup
+	//
+	EndBackup(ctx context.Context, credential []byte, backup string) (_err error)
 }
 
 type TabletAdminClient struct {
@@ -6599,28 +7259,28 @@ func (p *TabletAdminClient) SetLastResponseMeta_(meta thrift.ResponseMeta) {
 //   - Credential
 //   - Table
 func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, table string) (_r []*TabletInfo, _err error) {
-	var _args27 TabletAdminTabletsArgs
-	_args27.Credential = credential
-	_args27.Table = table
-	var _result29 TabletAdminTabletsResult
-	_, _err = p.Client_().Call(ctx, "tablets", &_args27, &_result29)
+	var _args31 TabletAdminTabletsArgs
+	_args31.Credential = credential
+	_args31.Table = table
+	var _result33 TabletAdminTabletsResult
+	_, _err = p.Client_().Call(ctx, "tablets", &_args31, &_result33)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result29.Refused != nil:
-		return _r, _result29.Refused
-	case _result29.NotFound != nil:
-		return _r, _result29.NotFound
-	case _result29.Denied != nil:
-		return _r, _result29.Denied
-	case _result29.InvalidArgument != nil:
-		return _r, _result29.InvalidArgument
-	case _result29.Unavailable != nil:
-		return _r, _result29.Unavailable
+	case _result33.Refused != nil:
+		return _r, _result33.Refused
+	case _result33.NotFound != nil:
+		return _r, _result33.NotFound
+	case _result33.Denied != nil:
+		return _r, _result33.Denied
+	case _result33.InvalidArgument != nil:
+		return _r, _result33.InvalidArgument
+	case _result33.Unavailable != nil:
+		return _r, _result33.Unavailable
 	}
 
-	return _result29.GetSuccess(), nil
+	return _result33.GetSuccess(), nil
 }
 
 // Writes tablets' memtables to files.
@@ -6630,26 +7290,26 @@ func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, tabl
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args30 TabletAdminFlushArgs
-	_args30.Credential = credential
-	_args30.Table = table
-	_args30.Options = options
-	var _result32 TabletAdminFlushResult
-	_, _err = p.Client_().Call(ctx, "flush", &_args30, &_result32)
+	var _args34 TabletAdminFlushArgs
+	_args34.Credential = credential
+	_args34.Table = table
+	_args34.Options = options
+	var _result36 TabletAdminFlushResult
+	_, _err = p.Client_().Call(ctx, "flush", &_args34, &_result36)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result32.Refused != nil:
-		return _result32.Refused
-	case _result32.NotFound != nil:
-		return _result32.NotFound
-	case _result32.Denied != nil:
-		return _result32.Denied
-	case _result32.InvalidArgument != nil:
-		return _result32.InvalidArgument
-	case _result32.Unavailable != nil:
-		return _result32.Unavailable
+	case _result36.Refused != nil:
+		return _result36.Refused
+	case _result36.NotFound != nil:
+		return _result36.NotFound
+	case _result36.Denied != nil:
+		return _result36.Denied
+	case _result36.InvalidArgument != nil:
+		return _result36.InvalidArgument
+	case _result36.Unavailable != nil:
+		return _result36.Unavailable
 	}
 
 	return nil
@@ -6662,26 +7322,26 @@ func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table 
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args33 TabletAdminUnloadArgs
-	_args33.Credential = credential
-	_args33.Table = table
-	_args33.Options = options
-	var _result35 TabletAdminUnloadResult
-	_, _err = p.Client_().Call(ctx, "unload", &_args33, &_result35)
+	var _args37 TabletAdminUnloadArgs
+	_args37.Credential = credential
+	_args37.Table = table
+	_args37.Options = options
+	var _result39 TabletAdminUnloadResult
+	_, _err = p.Client_().Call(ctx, "unload", &_args37, &_result39)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result35.Refused != nil:
-		return _result35.Refused
-	case _result35.NotFound != nil:
-		return _result35.NotFound
-	case _result35.Denied != nil:
-		return _result35.Denied
-	case _result35.InvalidArgument != nil:
-		return _result35.InvalidArgument
-	case _result35.Unavailable != nil:
-		return _result35.Unavailable
+	case _result39.Refused != nil:
+		return _result39.Refused
+	case _result39.NotFound != nil:
+		return _result39.NotFound
+	case _result39.Denied != nil:
+		return _result39.Denied
+	case _result39.InvalidArgument != nil:
+		return _result39.InvalidArgument
+	case _result39.Unavailable != nil:
+		return _result39.Unavailable
 	}
 
 	return nil
@@ -6694,26 +7354,26 @@ func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args36 TabletAdminLoadArgs
-	_args36.Credential = credential
-	_args36.Table = table
-	_args36.Options = options
-	var _result38 TabletAdminLoadResult
-	_, _err = p.Client_().Call(ctx, "load", &_args36, &_result38)
+	var _args40 TabletAdminLoadArgs
+	_args40.Credential = credential
+	_args40.Table = table
+	_args40.Options = options
+	var _result42 TabletAdminLoadResult
+	_, _err = p.Client_().Call(ctx, "load", &_args40, &_result42)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result38.Refused != nil:
-		return _result38.Refused
-	case _result38.NotFound != nil:
-		return _result38.NotFound
-	case _result38.Denied != nil:
-		return _result38.Denied
-	case _result38.InvalidArgument != nil:
-		return _result38.InvalidArgument
-	case _result38.Unavailable != nil:
-		return _result38.Unavailable
+	case _result42.Refused != nil:
+		return _result42.Refused
+	case _result42.NotFound != nil:
+		return _result42.NotFound
+	case _result42.Denied != nil:
+		return _result42.Denied
+	case _result42.InvalidArgument != nil:
+		return _result42.InvalidArgument
+	case _result42.Unavailable != nil:
+		return _result42.Unavailable
 	}
 
 	return nil
@@ -6727,27 +7387,27 @@ func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table s
 //   - Rows
 //   - WaitMs
 func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table string, rows [][]byte, waitMs int64) (_err error) {
-	var _args39 TabletAdminSplitArgs
-	_args39.Credential = credential
-	_args39.Table = table
-	_args39.Rows = rows
-	_args39.WaitMs = waitMs
-	var _result41 TabletAdminSplitResult
-	_, _err = p.Client_().Call(ctx, "split", &_args39, &_result41)
+	var _args43 TabletAdminSplitArgs
+	_args43.Credential = credential
+	_args43.Table = table
+	_args43.Rows = rows
+	_args43.WaitMs = waitMs
+	var _result45 TabletAdminSplitResult
+	_, _err = p.Client_().Call(ctx, "split", &_args43, &_result45)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result41.Refused != nil:
-		return _result41.Refused
-	case _result41.NotFound != nil:
-		return _result41.NotFound
-	case _result41.Denied != nil:
-		return _result41.Denied
-	case _result41.InvalidArgument != nil:
-		return _result41.InvalidArgument
-	case _result41.Unavailable != nil:
-		return _result41.Unavailable
+	case _result45.Refused != nil:
+		return _result45.Refused
+	case _result45.NotFound != nil:
+		return _result45.NotFound
+	case _result45.Denied != nil:
+		return _result45.Denied
+	case _result45.InvalidArgument != nil:
+		return _result45.InvalidArgument
+	case _result45.Unavailable != nil:
+		return _result45.Unavailable
 	}
 
 	return nil
@@ -6760,26 +7420,26 @@ func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table 
 //   - Scope
 //   - Change
 func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte, scope *ConfigScope, change *ConfigChange) (_err error) {
-	var _args42 TabletAdminUpdateConfigArgs
-	_args42.Credential = credential
-	_args42.Scope = scope
-	_args42.Change = change
-	var _result44 TabletAdminUpdateConfigResult
-	_, _err = p.Client_().Call(ctx, "updateConfig", &_args42, &_result44)
+	var _args46 TabletAdminUpdateConfigArgs
+	_args46.Credential = credential
+	_args46.Scope = scope
+	_args46.Change = change
+	var _result48 TabletAdminUpdateConfigResult
+	_, _err = p.Client_().Call(ctx, "updateConfig", &_args46, &_result48)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result44.Refused != nil:
-		return _result44.Refused
-	case _result44.NotFound != nil:
-		return _result44.NotFound
-	case _result44.Denied != nil:
-		return _result44.Denied
-	case _result44.InvalidArgument != nil:
-		return _result44.InvalidArgument
-	case _result44.Unavailable != nil:
-		return _result44.Unavailable
+	case _result48.Refused != nil:
+		return _result48.Refused
+	case _result48.NotFound != nil:
+		return _result48.NotFound
+	case _result48.Denied != nil:
+		return _result48.Denied
+	case _result48.InvalidArgument != nil:
+		return _result48.InvalidArgument
+	case _result48.Unavailable != nil:
+		return _result48.Unavailable
 	}
 
 	return nil
@@ -6791,44 +7451,11 @@ func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte,
 //   - Credential
 //   - Scope
 func (p *TabletAdminClient) GetConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r *Config, _err error) {
-	var _args45 TabletAdminGetConfigArgs
-	_args45.Credential = credential
-	_args45.Scope = scope
-	var _result47 TabletAdminGetConfigResult
-	_, _err = p.Client_().Call(ctx, "getConfig", &_args45, &_result47)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result47.Refused != nil:
-		return _r, _result47.Refused
-	case _result47.NotFound != nil:
-		return _r, _result47.NotFound
-	case _result47.Denied != nil:
-		return _r, _result47.Denied
-	case _result47.InvalidArgument != nil:
-		return _r, _result47.InvalidArgument
-	case _result47.Unavailable != nil:
-		return _r, _result47.Unavailable
-	}
-
-	if _ret48 := _result47.GetSuccess(); _ret48 != nil {
-		return _ret48, nil
-	}
-	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "getConfig failed: unknown result")
-}
-
-// Dry-runs the settings of each table in a scope, and returns what cannot work.
-//
-// Parameters:
-//   - Credential
-//   - Scope
-func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error) {
-	var _args49 TabletAdminCheckConfigArgs
+	var _args49 TabletAdminGetConfigArgs
 	_args49.Credential = credential
 	_args49.Scope = scope
-	var _result51 TabletAdminCheckConfigResult
-	_, _err = p.Client_().Call(ctx, "checkConfig", &_args49, &_result51)
+	var _result51 TabletAdminGetConfigResult
+	_, _err = p.Client_().Call(ctx, "getConfig", &_args49, &_result51)
 	if _err != nil {
 		return
 	}
@@ -6845,7 +7472,40 @@ func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, 
 		return _r, _result51.Unavailable
 	}
 
-	return _result51.GetSuccess(), nil
+	if _ret52 := _result51.GetSuccess(); _ret52 != nil {
+		return _ret52, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "getConfig failed: unknown result")
+}
+
+// Dry-runs the settings of each table in a scope, and returns what cannot work.
+//
+// Parameters:
+//   - Credential
+//   - Scope
+func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error) {
+	var _args53 TabletAdminCheckConfigArgs
+	_args53.Credential = credential
+	_args53.Scope = scope
+	var _result55 TabletAdminCheckConfigResult
+	_, _err = p.Client_().Call(ctx, "checkConfig", &_args53, &_result55)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result55.Refused != nil:
+		return _r, _result55.Refused
+	case _result55.NotFound != nil:
+		return _r, _result55.NotFound
+	case _result55.Denied != nil:
+		return _r, _result55.Denied
+	case _result55.InvalidArgument != nil:
+		return _r, _result55.InvalidArgument
+	case _result55.Unavailable != nil:
+		return _r, _result55.Unavailable
+	}
+
+	return _result55.GetSuccess(), nil
 }
 
 // Returns what is wrong, and the totals of the server and its tables.
@@ -6853,30 +7513,189 @@ func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, 
 // Parameters:
 //   - Credential
 func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error) {
-	var _args52 TabletAdminStatusArgs
-	_args52.Credential = credential
-	var _result54 TabletAdminStatusResult
-	_, _err = p.Client_().Call(ctx, "status", &_args52, &_result54)
+	var _args56 TabletAdminStatusArgs
+	_args56.Credential = credential
+	var _result58 TabletAdminStatusResult
+	_, _err = p.Client_().Call(ctx, "status", &_args56, &_result58)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result54.Refused != nil:
-		return _r, _result54.Refused
-	case _result54.NotFound != nil:
-		return _r, _result54.NotFound
-	case _result54.Denied != nil:
-		return _r, _result54.Denied
-	case _result54.InvalidArgument != nil:
-		return _r, _result54.InvalidArgument
-	case _result54.Unavailable != nil:
-		return _r, _result54.Unavailable
+	case _result58.Refused != nil:
+		return _r, _result58.Refused
+	case _result58.NotFound != nil:
+		return _r, _result58.NotFound
+	case _result58.Denied != nil:
+		return _r, _result58.Denied
+	case _result58.InvalidArgument != nil:
+		return _r, _result58.InvalidArgument
+	case _result58.Unavailable != nil:
+		return _r, _result58.Unavailable
 	}
 
-	if _ret55 := _result54.GetSuccess(); _ret55 != nil {
-		return _ret55, nil
+	if _ret59 := _result58.GetSuccess(); _ret59 != nil {
+		return _ret59, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "status failed: unknown result")
+}
+
+// Pins the instance as it is now. It needs no flush, and holds no write back.
+//
+// Parameters:
+//   - Credential
+func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
+	var _args60 TabletAdminBeginBackupArgs
+	_args60.Credential = credential
+	var _result62 TabletAdminBeginBackupResult
+	_, _err = p.Client_().Call(ctx, "beginBackup", &_args60, &_result62)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result62.Refused != nil:
+		return _r, _result62.Refused
+	case _result62.NotFound != nil:
+		return _r, _result62.NotFound
+	case _result62.Denied != nil:
+		return _r, _result62.Denied
+	case _result62.InvalidArgument != nil:
+		return _r, _result62.InvalidArgument
+	case _result62.Unavailable != nil:
+		return _r, _result62.Unavailable
+	}
+
+	if _ret63 := _result62.GetSuccess(); _ret63 != nil {
+		return _ret63, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "beginBackup failed: unknown result")
+}
+
+// Returns the SHA-256 of a piece that the backup lists.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+//   - Piece
+func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error) {
+	var _args64 TabletAdminChecksumBackupPieceArgs
+	_args64.Credential = credential
+	_args64.Backup = backup
+	_args64.Piece = piece
+	var _result66 TabletAdminChecksumBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args64, &_result66)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result66.Refused != nil:
+		return _r, _result66.Refused
+	case _result66.NotFound != nil:
+		return _r, _result66.NotFound
+	case _result66.Denied != nil:
+		return _r, _result66.Denied
+	case _result66.InvalidArgument != nil:
+		return _r, _result66.InvalidArgument
+	case _result66.Unavailable != nil:
+		return _r, _result66.Unavailable
+	}
+
+	return _result66.GetSuccess(), nil
+}
+
+// Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+//   - Piece
+//   - Offset
+//   - Length
+func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error) {
+	var _args67 TabletAdminReadBackupPieceArgs
+	_args67.Credential = credential
+	_args67.Backup = backup
+	_args67.Piece = piece
+	_args67.Offset = offset
+	_args67.Length = length
+	var _result69 TabletAdminReadBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args67, &_result69)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result69.Refused != nil:
+		return _r, _result69.Refused
+	case _result69.NotFound != nil:
+		return _r, _result69.NotFound
+	case _result69.Denied != nil:
+		return _r, _result69.Denied
+	case _result69.InvalidArgument != nil:
+		return _r, _result69.InvalidArgument
+	case _result69.Unavailable != nil:
+		return _r, _result69.Unavailable
+	}
+
+	return _result69.GetSuccess(), nil
+}
+
+// Gives up the pieces under wal/, so that the server can free their space.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []byte, backup string) (_err error) {
+	var _args70 TabletAdminReleaseBackupLogsArgs
+	_args70.Credential = credential
+	_args70.Backup = backup
+	var _result72 TabletAdminReleaseBackupLogsResult
+	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args70, &_result72)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result72.Refused != nil:
+		return _result72.Refused
+	case _result72.NotFound != nil:
+		return _result72.NotFound
+	case _result72.Denied != nil:
+		return _result72.Denied
+	case _result72.InvalidArgument != nil:
+		return _result72.InvalidArgument
+	case _result72.Unavailable != nil:
+		return _result72.Unavailable
+	}
+
+	return nil
+}
+
+// Gives up all of a backup's pieces. It succeeds if the backup has ended already.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+func (p *TabletAdminClient) EndBackup(ctx context.Context, credential []byte, backup string) (_err error) {
+	var _args73 TabletAdminEndBackupArgs
+	_args73.Credential = credential
+	_args73.Backup = backup
+	var _result75 TabletAdminEndBackupResult
+	_, _err = p.Client_().Call(ctx, "endBackup", &_args73, &_result75)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result75.Refused != nil:
+		return _result75.Refused
+	case _result75.NotFound != nil:
+		return _result75.NotFound
+	case _result75.Denied != nil:
+		return _result75.Denied
+	case _result75.InvalidArgument != nil:
+		return _result75.InvalidArgument
+	case _result75.Unavailable != nil:
+		return _result75.Unavailable
+	}
+
+	return nil
 }
 
 type TabletAdminProcessor struct {
@@ -6899,17 +7718,22 @@ func (p *TabletAdminProcessor) ProcessorMap() map[string]thrift.TProcessorFuncti
 
 func NewTabletAdminProcessor(handler TabletAdmin) *TabletAdminProcessor {
 
-	self56 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
-	self56.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
-	self56.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
-	self56.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
-	self56.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
-	self56.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
-	self56.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
-	self56.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
-	self56.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
-	self56.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
-	return self56
+	self76 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
+	self76.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
+	self76.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
+	self76.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
+	self76.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
+	self76.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
+	self76.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
+	self76.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
+	self76.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
+	self76.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
+	self76.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
+	self76.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
+	self76.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
+	self76.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
+	self76.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
+	return self76
 }
 
 func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
@@ -6922,12 +7746,12 @@ func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.
 	}
 	iprot.Skip(ctx, thrift.STRUCT)
 	iprot.ReadMessageEnd(ctx)
-	x57 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
+	x77 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
 	oprot.WriteMessageBegin(ctx, name, thrift.EXCEPTION, seqId)
-	x57.Write(ctx, oprot)
+	x77.Write(ctx, oprot)
 	oprot.WriteMessageEnd(ctx)
 	oprot.Flush(ctx)
-	return false, x57
+	return false, x77
 }
 
 type tabletAdminProcessorTablets struct {
@@ -6935,7 +7759,7 @@ type tabletAdminProcessorTablets struct {
 }
 
 func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err58 thrift.TException
+	var _write_err78 thrift.TException
 	args := NewTabletAdminTabletsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -6977,22 +7801,22 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc59 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
+			_exc79 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err58 = thrift.WrapTException(err2)
+				_write_err78 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc59.Write(ctx, oprot); _write_err58 == nil && err2 != nil {
-				_write_err58 = thrift.WrapTException(err2)
+			if err2 := _exc79.Write(ctx, oprot); _write_err78 == nil && err2 != nil {
+				_write_err78 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err58 == nil && err2 != nil {
-				_write_err58 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err78 == nil && err2 != nil {
+				_write_err78 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err58 == nil && err2 != nil {
-				_write_err58 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err78 == nil && err2 != nil {
+				_write_err78 = thrift.WrapTException(err2)
 			}
-			if _write_err58 != nil {
+			if _write_err78 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err58,
+					WriteError:    _write_err78,
 					EndpointError: err,
 				}
 			}
@@ -7005,20 +7829,20 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.REPLY, seqId); err2 != nil {
-		_write_err58 = thrift.WrapTException(err2)
+		_write_err78 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err58 == nil && err2 != nil {
-		_write_err58 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err78 == nil && err2 != nil {
+		_write_err78 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err58 == nil && err2 != nil {
-		_write_err58 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err78 == nil && err2 != nil {
+		_write_err78 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err58 == nil && err2 != nil {
-		_write_err58 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err78 == nil && err2 != nil {
+		_write_err78 = thrift.WrapTException(err2)
 	}
-	if _write_err58 != nil {
+	if _write_err78 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err58,
+			WriteError:    _write_err78,
 			EndpointError: err,
 		}
 	}
@@ -7030,7 +7854,7 @@ type tabletAdminProcessorFlush struct {
 }
 
 func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err60 thrift.TException
+	var _write_err80 thrift.TException
 	args := NewTabletAdminFlushArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -7073,22 +7897,22 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc61 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
+			_exc81 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err60 = thrift.WrapTException(err2)
+				_write_err80 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc61.Write(ctx, oprot); _write_err60 == nil && err2 != nil {
-				_write_err60 = thrift.WrapTException(err2)
+			if err2 := _exc81.Write(ctx, oprot); _write_err80 == nil && err2 != nil {
+				_write_err80 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err60 == nil && err2 != nil {
-				_write_err60 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err80 == nil && err2 != nil {
+				_write_err80 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err60 == nil && err2 != nil {
-				_write_err60 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err80 == nil && err2 != nil {
+				_write_err80 = thrift.WrapTException(err2)
 			}
-			if _write_err60 != nil {
+			if _write_err80 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err60,
+					WriteError:    _write_err80,
 					EndpointError: err,
 				}
 			}
@@ -7096,20 +7920,20 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.REPLY, seqId); err2 != nil {
-		_write_err60 = thrift.WrapTException(err2)
+		_write_err80 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err60 == nil && err2 != nil {
-		_write_err60 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err80 == nil && err2 != nil {
+		_write_err80 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err60 == nil && err2 != nil {
-		_write_err60 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err80 == nil && err2 != nil {
+		_write_err80 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err60 == nil && err2 != nil {
-		_write_err60 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err80 == nil && err2 != nil {
+		_write_err80 = thrift.WrapTException(err2)
 	}
-	if _write_err60 != nil {
+	if _write_err80 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err60,
+			WriteError:    _write_err80,
 			EndpointError: err,
 		}
 	}
@@ -7121,7 +7945,7 @@ type tabletAdminProcessorUnload struct {
 }
 
 func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err62 thrift.TException
+	var _write_err82 thrift.TException
 	args := NewTabletAdminUnloadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -7164,22 +7988,22 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc63 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
+			_exc83 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err62 = thrift.WrapTException(err2)
+				_write_err82 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc63.Write(ctx, oprot); _write_err62 == nil && err2 != nil {
-				_write_err62 = thrift.WrapTException(err2)
+			if err2 := _exc83.Write(ctx, oprot); _write_err82 == nil && err2 != nil {
+				_write_err82 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err62 == nil && err2 != nil {
-				_write_err62 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err82 == nil && err2 != nil {
+				_write_err82 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err62 == nil && err2 != nil {
-				_write_err62 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err82 == nil && err2 != nil {
+				_write_err82 = thrift.WrapTException(err2)
 			}
-			if _write_err62 != nil {
+			if _write_err82 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err62,
+					WriteError:    _write_err82,
 					EndpointError: err,
 				}
 			}
@@ -7187,20 +8011,20 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.REPLY, seqId); err2 != nil {
-		_write_err62 = thrift.WrapTException(err2)
+		_write_err82 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err62 == nil && err2 != nil {
-		_write_err62 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err82 == nil && err2 != nil {
+		_write_err82 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err62 == nil && err2 != nil {
-		_write_err62 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err82 == nil && err2 != nil {
+		_write_err82 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err62 == nil && err2 != nil {
-		_write_err62 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err82 == nil && err2 != nil {
+		_write_err82 = thrift.WrapTException(err2)
 	}
-	if _write_err62 != nil {
+	if _write_err82 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err62,
+			WriteError:    _write_err82,
 			EndpointError: err,
 		}
 	}
@@ -7212,7 +8036,7 @@ type tabletAdminProcessorLoad struct {
 }
 
 func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err64 thrift.TException
+	var _write_err84 thrift.TException
 	args := NewTabletAdminLoadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -7255,22 +8079,22 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc65 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
+			_exc85 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err64 = thrift.WrapTException(err2)
+				_write_err84 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc65.Write(ctx, oprot); _write_err64 == nil && err2 != nil {
-				_write_err64 = thrift.WrapTException(err2)
+			if err2 := _exc85.Write(ctx, oprot); _write_err84 == nil && err2 != nil {
+				_write_err84 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err64 == nil && err2 != nil {
-				_write_err64 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err84 == nil && err2 != nil {
+				_write_err84 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err64 == nil && err2 != nil {
-				_write_err64 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err84 == nil && err2 != nil {
+				_write_err84 = thrift.WrapTException(err2)
 			}
-			if _write_err64 != nil {
+			if _write_err84 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err64,
+					WriteError:    _write_err84,
 					EndpointError: err,
 				}
 			}
@@ -7278,20 +8102,20 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.REPLY, seqId); err2 != nil {
-		_write_err64 = thrift.WrapTException(err2)
+		_write_err84 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err64 == nil && err2 != nil {
-		_write_err64 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err84 == nil && err2 != nil {
+		_write_err84 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err64 == nil && err2 != nil {
-		_write_err64 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err84 == nil && err2 != nil {
+		_write_err84 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err64 == nil && err2 != nil {
-		_write_err64 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err84 == nil && err2 != nil {
+		_write_err84 = thrift.WrapTException(err2)
 	}
-	if _write_err64 != nil {
+	if _write_err84 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err64,
+			WriteError:    _write_err84,
 			EndpointError: err,
 		}
 	}
@@ -7303,7 +8127,7 @@ type tabletAdminProcessorSplit struct {
 }
 
 func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err66 thrift.TException
+	var _write_err86 thrift.TException
 	args := NewTabletAdminSplitArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -7345,22 +8169,22 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc67 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
+			_exc87 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err66 = thrift.WrapTException(err2)
+				_write_err86 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc67.Write(ctx, oprot); _write_err66 == nil && err2 != nil {
-				_write_err66 = thrift.WrapTException(err2)
+			if err2 := _exc87.Write(ctx, oprot); _write_err86 == nil && err2 != nil {
+				_write_err86 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err66 == nil && err2 != nil {
-				_write_err66 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err86 == nil && err2 != nil {
+				_write_err86 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err66 == nil && err2 != nil {
-				_write_err66 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err86 == nil && err2 != nil {
+				_write_err86 = thrift.WrapTException(err2)
 			}
-			if _write_err66 != nil {
+			if _write_err86 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err66,
+					WriteError:    _write_err86,
 					EndpointError: err,
 				}
 			}
@@ -7368,20 +8192,20 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.REPLY, seqId); err2 != nil {
-		_write_err66 = thrift.WrapTException(err2)
+		_write_err86 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err66 == nil && err2 != nil {
-		_write_err66 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err86 == nil && err2 != nil {
+		_write_err86 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err66 == nil && err2 != nil {
-		_write_err66 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err86 == nil && err2 != nil {
+		_write_err86 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err66 == nil && err2 != nil {
-		_write_err66 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err86 == nil && err2 != nil {
+		_write_err86 = thrift.WrapTException(err2)
 	}
-	if _write_err66 != nil {
+	if _write_err86 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err66,
+			WriteError:    _write_err86,
 			EndpointError: err,
 		}
 	}
@@ -7393,7 +8217,7 @@ type tabletAdminProcessorUpdateConfig struct {
 }
 
 func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err68 thrift.TException
+	var _write_err88 thrift.TException
 	args := NewTabletAdminUpdateConfigArgs()
 	args.Scope = &ConfigScope{}
 	args.Change = &ConfigChange{}
@@ -7437,22 +8261,22 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 					}
 				}
 			}
-			_exc69 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
+			_exc89 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err68 = thrift.WrapTException(err2)
+				_write_err88 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc69.Write(ctx, oprot); _write_err68 == nil && err2 != nil {
-				_write_err68 = thrift.WrapTException(err2)
+			if err2 := _exc89.Write(ctx, oprot); _write_err88 == nil && err2 != nil {
+				_write_err88 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err68 == nil && err2 != nil {
-				_write_err68 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err88 == nil && err2 != nil {
+				_write_err88 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err68 == nil && err2 != nil {
-				_write_err68 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err88 == nil && err2 != nil {
+				_write_err88 = thrift.WrapTException(err2)
 			}
-			if _write_err68 != nil {
+			if _write_err88 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err68,
+					WriteError:    _write_err88,
 					EndpointError: err,
 				}
 			}
@@ -7460,20 +8284,20 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err68 = thrift.WrapTException(err2)
+		_write_err88 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err68 == nil && err2 != nil {
-		_write_err68 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err88 == nil && err2 != nil {
+		_write_err88 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err68 == nil && err2 != nil {
-		_write_err68 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err88 == nil && err2 != nil {
+		_write_err88 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err68 == nil && err2 != nil {
-		_write_err68 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err88 == nil && err2 != nil {
+		_write_err88 = thrift.WrapTException(err2)
 	}
-	if _write_err68 != nil {
+	if _write_err88 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err68,
+			WriteError:    _write_err88,
 			EndpointError: err,
 		}
 	}
@@ -7485,7 +8309,7 @@ type tabletAdminProcessorGetConfig struct {
 }
 
 func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err70 thrift.TException
+	var _write_err90 thrift.TException
 	args := NewTabletAdminGetConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -7528,22 +8352,22 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc71 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
+			_exc91 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err70 = thrift.WrapTException(err2)
+				_write_err90 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc71.Write(ctx, oprot); _write_err70 == nil && err2 != nil {
-				_write_err70 = thrift.WrapTException(err2)
+			if err2 := _exc91.Write(ctx, oprot); _write_err90 == nil && err2 != nil {
+				_write_err90 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err70 == nil && err2 != nil {
-				_write_err70 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err90 == nil && err2 != nil {
+				_write_err90 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err70 == nil && err2 != nil {
-				_write_err70 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err90 == nil && err2 != nil {
+				_write_err90 = thrift.WrapTException(err2)
 			}
-			if _write_err70 != nil {
+			if _write_err90 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err70,
+					WriteError:    _write_err90,
 					EndpointError: err,
 				}
 			}
@@ -7553,20 +8377,20 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err70 = thrift.WrapTException(err2)
+		_write_err90 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err70 == nil && err2 != nil {
-		_write_err70 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err90 == nil && err2 != nil {
+		_write_err90 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err70 == nil && err2 != nil {
-		_write_err70 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err90 == nil && err2 != nil {
+		_write_err90 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err70 == nil && err2 != nil {
-		_write_err70 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err90 == nil && err2 != nil {
+		_write_err90 = thrift.WrapTException(err2)
 	}
-	if _write_err70 != nil {
+	if _write_err90 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err70,
+			WriteError:    _write_err90,
 			EndpointError: err,
 		}
 	}
@@ -7578,7 +8402,7 @@ type tabletAdminProcessorCheckConfig struct {
 }
 
 func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err72 thrift.TException
+	var _write_err92 thrift.TException
 	args := NewTabletAdminCheckConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -7621,22 +8445,22 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc73 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
+			_exc93 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err72 = thrift.WrapTException(err2)
+				_write_err92 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc73.Write(ctx, oprot); _write_err72 == nil && err2 != nil {
-				_write_err72 = thrift.WrapTException(err2)
+			if err2 := _exc93.Write(ctx, oprot); _write_err92 == nil && err2 != nil {
+				_write_err92 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err72 == nil && err2 != nil {
-				_write_err72 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err92 == nil && err2 != nil {
+				_write_err92 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err72 == nil && err2 != nil {
-				_write_err72 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err92 == nil && err2 != nil {
+				_write_err92 = thrift.WrapTException(err2)
 			}
-			if _write_err72 != nil {
+			if _write_err92 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err72,
+					WriteError:    _write_err92,
 					EndpointError: err,
 				}
 			}
@@ -7649,20 +8473,20 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err72 = thrift.WrapTException(err2)
+		_write_err92 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err72 == nil && err2 != nil {
-		_write_err72 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err92 == nil && err2 != nil {
+		_write_err92 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err72 == nil && err2 != nil {
-		_write_err72 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err92 == nil && err2 != nil {
+		_write_err92 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err72 == nil && err2 != nil {
-		_write_err72 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err92 == nil && err2 != nil {
+		_write_err92 = thrift.WrapTException(err2)
 	}
-	if _write_err72 != nil {
+	if _write_err92 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err72,
+			WriteError:    _write_err92,
 			EndpointError: err,
 		}
 	}
@@ -7674,7 +8498,7 @@ type tabletAdminProcessorStatus struct {
 }
 
 func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err74 thrift.TException
+	var _write_err94 thrift.TException
 	args := NewTabletAdminStatusArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -7716,22 +8540,22 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc75 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
+			_exc95 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err74 = thrift.WrapTException(err2)
+				_write_err94 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc75.Write(ctx, oprot); _write_err74 == nil && err2 != nil {
-				_write_err74 = thrift.WrapTException(err2)
+			if err2 := _exc95.Write(ctx, oprot); _write_err94 == nil && err2 != nil {
+				_write_err94 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err74 == nil && err2 != nil {
-				_write_err74 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err94 == nil && err2 != nil {
+				_write_err94 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err74 == nil && err2 != nil {
-				_write_err74 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err94 == nil && err2 != nil {
+				_write_err94 = thrift.WrapTException(err2)
 			}
-			if _write_err74 != nil {
+			if _write_err94 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err74,
+					WriteError:    _write_err94,
 					EndpointError: err,
 				}
 			}
@@ -7741,20 +8565,476 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.REPLY, seqId); err2 != nil {
-		_write_err74 = thrift.WrapTException(err2)
+		_write_err94 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err74 == nil && err2 != nil {
-		_write_err74 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err94 == nil && err2 != nil {
+		_write_err94 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err74 == nil && err2 != nil {
-		_write_err74 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err94 == nil && err2 != nil {
+		_write_err94 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err74 == nil && err2 != nil {
-		_write_err74 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err94 == nil && err2 != nil {
+		_write_err94 = thrift.WrapTException(err2)
 	}
-	if _write_err74 != nil {
+	if _write_err94 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err74,
+			WriteError:    _write_err94,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorBeginBackup struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err96 thrift.TException
+	args := NewTabletAdminBeginBackupArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "beginBackup", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminBeginBackupResult{}
+	if retval, err2 := p.handler.BeginBackup(ctx, args.Credential); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc97 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err96 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc97.Write(ctx, oprot); _write_err96 == nil && err2 != nil {
+				_write_err96 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err96 == nil && err2 != nil {
+				_write_err96 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err96 == nil && err2 != nil {
+				_write_err96 = thrift.WrapTException(err2)
+			}
+			if _write_err96 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err96,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.REPLY, seqId); err2 != nil {
+		_write_err96 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err96 == nil && err2 != nil {
+		_write_err96 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err96 == nil && err2 != nil {
+		_write_err96 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err96 == nil && err2 != nil {
+		_write_err96 = thrift.WrapTException(err2)
+	}
+	if _write_err96 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err96,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorChecksumBackupPiece struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err98 thrift.TException
+	args := NewTabletAdminChecksumBackupPieceArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminChecksumBackupPieceResult{}
+	if retval, err2 := p.handler.ChecksumBackupPiece(ctx, args.Credential, args.Backup, args.Piece); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc99 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err98 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc99.Write(ctx, oprot); _write_err98 == nil && err2 != nil {
+				_write_err98 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err98 == nil && err2 != nil {
+				_write_err98 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err98 == nil && err2 != nil {
+				_write_err98 = thrift.WrapTException(err2)
+			}
+			if _write_err98 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err98,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.REPLY, seqId); err2 != nil {
+		_write_err98 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err98 == nil && err2 != nil {
+		_write_err98 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err98 == nil && err2 != nil {
+		_write_err98 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err98 == nil && err2 != nil {
+		_write_err98 = thrift.WrapTException(err2)
+	}
+	if _write_err98 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err98,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorReadBackupPiece struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err100 thrift.TException
+	args := NewTabletAdminReadBackupPieceArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminReadBackupPieceResult{}
+	if retval, err2 := p.handler.ReadBackupPiece(ctx, args.Credential, args.Backup, args.Piece, args.Offset, args.Length); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc101 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err100 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc101.Write(ctx, oprot); _write_err100 == nil && err2 != nil {
+				_write_err100 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err100 == nil && err2 != nil {
+				_write_err100 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err100 == nil && err2 != nil {
+				_write_err100 = thrift.WrapTException(err2)
+			}
+			if _write_err100 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err100,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.REPLY, seqId); err2 != nil {
+		_write_err100 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err100 == nil && err2 != nil {
+		_write_err100 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err100 == nil && err2 != nil {
+		_write_err100 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err100 == nil && err2 != nil {
+		_write_err100 = thrift.WrapTException(err2)
+	}
+	if _write_err100 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err100,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorReleaseBackupLogs struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err102 thrift.TException
+	args := NewTabletAdminReleaseBackupLogsArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminReleaseBackupLogsResult{}
+	if err2 := p.handler.ReleaseBackupLogs(ctx, args.Credential, args.Backup); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc103 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err102 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc103.Write(ctx, oprot); _write_err102 == nil && err2 != nil {
+				_write_err102 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err102 == nil && err2 != nil {
+				_write_err102 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err102 == nil && err2 != nil {
+				_write_err102 = thrift.WrapTException(err2)
+			}
+			if _write_err102 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err102,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.REPLY, seqId); err2 != nil {
+		_write_err102 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err102 == nil && err2 != nil {
+		_write_err102 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err102 == nil && err2 != nil {
+		_write_err102 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err102 == nil && err2 != nil {
+		_write_err102 = thrift.WrapTException(err2)
+	}
+	if _write_err102 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err102,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorEndBackup struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err104 thrift.TException
+	args := NewTabletAdminEndBackupArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "endBackup", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminEndBackupResult{}
+	if err2 := p.handler.EndBackup(ctx, args.Credential, args.Backup); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc105 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err104 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc105.Write(ctx, oprot); _write_err104 == nil && err2 != nil {
+				_write_err104 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err104 == nil && err2 != nil {
+				_write_err104 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err104 == nil && err2 != nil {
+				_write_err104 = thrift.WrapTException(err2)
+			}
+			if _write_err104 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err104,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.REPLY, seqId); err2 != nil {
+		_write_err104 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err104 == nil && err2 != nil {
+		_write_err104 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err104 == nil && err2 != nil {
+		_write_err104 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err104 == nil && err2 != nil {
+		_write_err104 = thrift.WrapTException(err2)
+	}
+	if _write_err104 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err104,
 			EndpointError: err,
 		}
 	}
@@ -8112,11 +9392,11 @@ func (p *TabletAdminTabletsResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*TabletInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem76 := &TabletInfo{}
-		if err := _elem76.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem76), err)
+		_elem106 := &TabletInfo{}
+		if err := _elem106.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem106), err)
 		}
-		p.Success = append(p.Success, _elem76)
+		p.Success = append(p.Success, _elem106)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -10050,13 +11330,13 @@ func (p *TabletAdminSplitArgs) ReadField3(ctx context.Context, iprot thrift.TPro
 	tSlice := make([][]byte, 0, size)
 	p.Rows = tSlice
 	for i := 0; i < size; i++ {
-		var _elem77 []byte
+		var _elem107 []byte
 		if v, err := iprot.ReadBinary(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem77 = v
+			_elem107 = v
 		}
-		p.Rows = append(p.Rows, _elem77)
+		p.Rows = append(p.Rows, _elem107)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -11966,11 +13246,11 @@ func (p *TabletAdminCheckConfigResult) ReadField0(ctx context.Context, iprot thr
 	tSlice := make([]*ConfigProblem, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem78 := &ConfigProblem{}
-		if err := _elem78.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem78), err)
+		_elem108 := &ConfigProblem{}
+		if err := _elem108.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem108), err)
 		}
-		p.Success = append(p.Success, _elem78)
+		p.Success = append(p.Success, _elem108)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -12662,3 +13942,2695 @@ func (p *TabletAdminStatusResult) LogValue() slog.Value {
 }
 
 var _ slog.LogValuer = (*TabletAdminStatusResult)(nil)
+
+// Attributes:
+//   - Credential
+type TabletAdminBeginBackupArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+}
+
+func NewTabletAdminBeginBackupArgs() *TabletAdminBeginBackupArgs {
+	return &TabletAdminBeginBackupArgs{}
+}
+
+func (p *TabletAdminBeginBackupArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminBeginBackupArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "beginBackup_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminBeginBackupArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminBeginBackupArgs(%+v)", *p)
+}
+
+func (p *TabletAdminBeginBackupArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminBeginBackupArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminBeginBackupArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminBeginBackupResult struct {
+	Success         *Backup          `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminBeginBackupResult() *TabletAdminBeginBackupResult {
+	return &TabletAdminBeginBackupResult{}
+}
+
+var TabletAdminBeginBackupResult_Success_DEFAULT *Backup
+
+func (p *TabletAdminBeginBackupResult) GetSuccess() *Backup {
+	if !p.IsSetSuccess() {
+		return TabletAdminBeginBackupResult_Success_DEFAULT
+	}
+	return p.Success
+}
+
+var TabletAdminBeginBackupResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminBeginBackupResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminBeginBackupResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminBeginBackupResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminBeginBackupResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminBeginBackupResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminBeginBackupResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminBeginBackupResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminBeginBackupResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminBeginBackupResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminBeginBackupResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminBeginBackupResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminBeginBackupResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminBeginBackupResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminBeginBackupResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminBeginBackupResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminBeginBackupResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminBeginBackupResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminBeginBackupResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminBeginBackupResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminBeginBackupResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminBeginBackupResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Success = &Backup{}
+	if err := p.Success.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Success), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "beginBackup_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminBeginBackupResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.STRUCT, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := p.Success.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Success), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminBeginBackupResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminBeginBackupResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminBeginBackupResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminBeginBackupResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminBeginBackupResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminBeginBackupResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminBeginBackupResult(%+v)", *p)
+}
+
+func (p *TabletAdminBeginBackupResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminBeginBackupResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminBeginBackupResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Backup
+//   - Piece
+type TabletAdminChecksumBackupPieceArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+	Backup     string `thrift:"backup,2" db:"backup" json:"backup"`
+	Piece      string `thrift:"piece,3" db:"piece" json:"piece"`
+}
+
+func NewTabletAdminChecksumBackupPieceArgs() *TabletAdminChecksumBackupPieceArgs {
+	return &TabletAdminChecksumBackupPieceArgs{}
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) GetBackup() string {
+	return p.Backup
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) GetPiece() string {
+	return p.Piece
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Backup = v
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Piece = v
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "checksumBackupPiece_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "backup", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:backup: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Backup)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.backup (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:backup: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "piece", thrift.STRING, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:piece: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Piece)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.piece (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:piece: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminChecksumBackupPieceArgs(%+v)", *p)
+}
+
+func (p *TabletAdminChecksumBackupPieceArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminChecksumBackupPieceArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminChecksumBackupPieceArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminChecksumBackupPieceResult struct {
+	Success         []byte           `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminChecksumBackupPieceResult() *TabletAdminChecksumBackupPieceResult {
+	return &TabletAdminChecksumBackupPieceResult{}
+}
+
+var TabletAdminChecksumBackupPieceResult_Success_DEFAULT []byte
+
+func (p *TabletAdminChecksumBackupPieceResult) GetSuccess() []byte {
+	return p.Success
+}
+
+var TabletAdminChecksumBackupPieceResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminChecksumBackupPieceResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminChecksumBackupPieceResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminChecksumBackupPieceResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminChecksumBackupPieceResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminChecksumBackupPieceResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminChecksumBackupPieceResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminChecksumBackupPieceResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminChecksumBackupPieceResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminChecksumBackupPieceResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminChecksumBackupPieceResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminChecksumBackupPieceResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminChecksumBackupPieceResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminChecksumBackupPieceResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminChecksumBackupPieceResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 0: ", err)
+	} else {
+		p.Success = v
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "checksumBackupPiece_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.STRING, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.Success); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.success (0) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminChecksumBackupPieceResult(%+v)", *p)
+}
+
+func (p *TabletAdminChecksumBackupPieceResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminChecksumBackupPieceResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminChecksumBackupPieceResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Backup
+//   - Piece
+//   - Offset
+//   - Length
+type TabletAdminReadBackupPieceArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+	Backup     string `thrift:"backup,2" db:"backup" json:"backup"`
+	Piece      string `thrift:"piece,3" db:"piece" json:"piece"`
+	Offset     int64  `thrift:"offset,4" db:"offset" json:"offset"`
+	Length     int32  `thrift:"length,5" db:"length" json:"length"`
+}
+
+func NewTabletAdminReadBackupPieceArgs() *TabletAdminReadBackupPieceArgs {
+	return &TabletAdminReadBackupPieceArgs{}
+}
+
+func (p *TabletAdminReadBackupPieceArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminReadBackupPieceArgs) GetBackup() string {
+	return p.Backup
+}
+
+func (p *TabletAdminReadBackupPieceArgs) GetPiece() string {
+	return p.Piece
+}
+
+func (p *TabletAdminReadBackupPieceArgs) GetOffset() int64 {
+	return p.Offset
+}
+
+func (p *TabletAdminReadBackupPieceArgs) GetLength() int32 {
+	return p.Length
+}
+
+func (p *TabletAdminReadBackupPieceArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Backup = v
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceArgs) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Piece = v
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceArgs) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.Offset = v
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceArgs) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.Length = v
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "readBackupPiece_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "backup", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:backup: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Backup)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.backup (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:backup: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceArgs) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "piece", thrift.STRING, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:piece: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Piece)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.piece (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:piece: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceArgs) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "offset", thrift.I64, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:offset: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.Offset)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.offset (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:offset: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceArgs) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "length", thrift.I32, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:length: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Length)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.length (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:length: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminReadBackupPieceArgs(%+v)", *p)
+}
+
+func (p *TabletAdminReadBackupPieceArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminReadBackupPieceArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminReadBackupPieceArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminReadBackupPieceResult struct {
+	Success         []byte           `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminReadBackupPieceResult() *TabletAdminReadBackupPieceResult {
+	return &TabletAdminReadBackupPieceResult{}
+}
+
+var TabletAdminReadBackupPieceResult_Success_DEFAULT []byte
+
+func (p *TabletAdminReadBackupPieceResult) GetSuccess() []byte {
+	return p.Success
+}
+
+var TabletAdminReadBackupPieceResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminReadBackupPieceResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminReadBackupPieceResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminReadBackupPieceResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminReadBackupPieceResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminReadBackupPieceResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminReadBackupPieceResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminReadBackupPieceResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminReadBackupPieceResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminReadBackupPieceResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminReadBackupPieceResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminReadBackupPieceResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminReadBackupPieceResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminReadBackupPieceResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminReadBackupPieceResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminReadBackupPieceResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 0: ", err)
+	} else {
+		p.Success = v
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "readBackupPiece_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReadBackupPieceResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.STRING, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.Success); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.success (0) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReadBackupPieceResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminReadBackupPieceResult(%+v)", *p)
+}
+
+func (p *TabletAdminReadBackupPieceResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminReadBackupPieceResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminReadBackupPieceResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Backup
+type TabletAdminReleaseBackupLogsArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+	Backup     string `thrift:"backup,2" db:"backup" json:"backup"`
+}
+
+func NewTabletAdminReleaseBackupLogsArgs() *TabletAdminReleaseBackupLogsArgs {
+	return &TabletAdminReleaseBackupLogsArgs{}
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) GetBackup() string {
+	return p.Backup
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Backup = v
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "releaseBackupLogs_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "backup", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:backup: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Backup)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.backup (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:backup: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminReleaseBackupLogsArgs(%+v)", *p)
+}
+
+func (p *TabletAdminReleaseBackupLogsArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminReleaseBackupLogsArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminReleaseBackupLogsArgs)(nil)
+
+// Attributes:
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminReleaseBackupLogsResult struct {
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminReleaseBackupLogsResult() *TabletAdminReleaseBackupLogsResult {
+	return &TabletAdminReleaseBackupLogsResult{}
+}
+
+var TabletAdminReleaseBackupLogsResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminReleaseBackupLogsResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminReleaseBackupLogsResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminReleaseBackupLogsResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminReleaseBackupLogsResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminReleaseBackupLogsResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminReleaseBackupLogsResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminReleaseBackupLogsResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminReleaseBackupLogsResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminReleaseBackupLogsResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminReleaseBackupLogsResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminReleaseBackupLogsResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminReleaseBackupLogsResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminReleaseBackupLogsResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminReleaseBackupLogsResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "releaseBackupLogs_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminReleaseBackupLogsResult(%+v)", *p)
+}
+
+func (p *TabletAdminReleaseBackupLogsResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminReleaseBackupLogsResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminReleaseBackupLogsResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Backup
+type TabletAdminEndBackupArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+	Backup     string `thrift:"backup,2" db:"backup" json:"backup"`
+}
+
+func NewTabletAdminEndBackupArgs() *TabletAdminEndBackupArgs {
+	return &TabletAdminEndBackupArgs{}
+}
+
+func (p *TabletAdminEndBackupArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminEndBackupArgs) GetBackup() string {
+	return p.Backup
+}
+
+func (p *TabletAdminEndBackupArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Backup = v
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "endBackup_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminEndBackupArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "backup", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:backup: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Backup)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.backup (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:backup: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminEndBackupArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminEndBackupArgs(%+v)", *p)
+}
+
+func (p *TabletAdminEndBackupArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminEndBackupArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminEndBackupArgs)(nil)
+
+// Attributes:
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminEndBackupResult struct {
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminEndBackupResult() *TabletAdminEndBackupResult {
+	return &TabletAdminEndBackupResult{}
+}
+
+var TabletAdminEndBackupResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminEndBackupResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminEndBackupResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminEndBackupResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminEndBackupResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminEndBackupResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminEndBackupResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminEndBackupResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminEndBackupResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminEndBackupResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminEndBackupResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminEndBackupResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminEndBackupResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminEndBackupResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminEndBackupResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminEndBackupResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminEndBackupResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminEndBackupResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminEndBackupResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminEndBackupResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminEndBackupResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "endBackup_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminEndBackupResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminEndBackupResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminEndBackupResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminEndBackupResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminEndBackupResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminEndBackupResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminEndBackupResult(%+v)", *p)
+}
+
+func (p *TabletAdminEndBackupResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminEndBackupResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminEndBackupResult)(nil)
