@@ -45,7 +45,8 @@ type WriteOptions struct {
 // Write is a batch in flight.
 type Write struct {
 	tablet *Tablet
-	batch  *memtable.Batch
+	batch  *memtable.Batch // nil if the log refused it
+	bytes  int64           // what the budget has been told of
 	seq    uint64
 	entry  Entry // nil if it is not logged
 	err    error
@@ -59,14 +60,14 @@ type Write struct {
 // for a sync. Unless it fails, the caller must pass the write to [Finish], and
 // leave the batch alone until then. After an error nothing was written.
 func (t *Tablet) Begin(ctx context.Context, batch *memtable.Batch, o WriteOptions) (*Write, error) {
-	w := &Write{tablet: t, batch: batch, done: make(chan struct{})}
+	w := &Write{tablet: t, batch: batch, bytes: batch.Cost(), done: make(chan struct{})}
 	t.logMu.Lock()
 	defer t.logMu.Unlock()
 	header, err := t.admit(w, o)
 	if err != nil {
 		return nil, err
 	}
-	t.budget.AddUsed(batch.Cost())
+	t.budget.AddUsed(w.bytes)
 	if t.logicalTime {
 		batch.Stamp(header.Clock-int64(batch.Mutations())+1, 1)
 	} else {
@@ -77,9 +78,10 @@ func (t *Tablet) Begin(ctx context.Context, batch *memtable.Batch, o WriteOption
 	}
 	entry, err := t.log.Append(ctx, o.Durability, header.Encode(), batch.Bytes())
 	if err != nil {
-		w.err = err
+		// It must not wait for earlier writes: their callers may be waiting, in another
+		// tablet's Begin, for one that this caller has yet to finish.
+		w.batch, w.err = nil, err
 		w.markReady()
-		<-w.done // the batch is the caller's again only then
 		return nil, fmt.Errorf("append to the log: %w", err)
 	}
 	w.entry = entry
@@ -175,12 +177,12 @@ func (t *Tablet) applyNext() bool {
 	if into != nil {
 		into.cells.Apply(w.batch)
 	} else {
-		t.budget.AddUsed(-w.batch.Cost())
+		t.budget.AddUsed(-w.bytes)
 	}
 
 	t.mu.Lock()
 	if into != nil {
-		into.bytes += w.batch.Cost()
+		into.bytes += w.bytes
 		if into.anchor == nil {
 			into.anchor, w.entry = w.entry, nil
 		}
