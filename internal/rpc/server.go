@@ -3,7 +3,7 @@
 // exceptions. What a call means is for the manager to say.
 //
 // Invariants:
-//   - Credentials are checked before arguments.
+//   - Credentials are checked before arguments, and before large ones are decoded.
 //   - No write vanishes: a failed update is raised by every later flush and
 //     closeWriter, and one that no writer can report closes its connection.
 //   - A failed, expired or oversized read never looks like the end of a scan.
@@ -73,6 +73,7 @@ func New(o Options) *Server {
 			"nextK":              h.nextK,
 			"nextEntry":          h.nextEntry,
 		},
+		Screen:         h.screen,
 		TLS:            o.TLS,
 		MaxFrameBytes:  o.Limits.MaxFrameBytes,
 		MaxConnections: o.Limits.MaxConnections,

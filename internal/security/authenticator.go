@@ -147,7 +147,7 @@ func (a *Authenticator) Hash(ctx context.Context, user string, password []byte) 
 		return "", err
 	}
 	defer release()
-	hash, err := hashPassword(password)
+	hash, err := hashNewPassword(password)
 	if err == nil {
 		a.remember(hash, a.digest(hash, password))
 	}

@@ -22,6 +22,9 @@ const Root = "root"
 
 const maxUserNameBytes = 1024
 
+// MaxPasswordBytes limits a password that is set.
+const MaxPasswordBytes = 64 << 10
+
 var hashCost = bcrypt.DefaultCost
 
 // UseCheapHashes is for a TestMain whose tests start many servers, and would
@@ -46,7 +49,7 @@ func SetPassword(m *catalog.Meta, user string, password []byte) error {
 	if len(password) == 0 {
 		return errors.New("the password is empty")
 	}
-	hash, err := hashPassword(password)
+	hash, err := hashNewPassword(password)
 	if err != nil {
 		return err
 	}
@@ -72,6 +75,13 @@ func CheckUserName(name string) error {
 		return fmt.Errorf("a user name must be 1 to %d bytes of UTF-8 text without control characters", maxUserNameBytes)
 	}
 	return nil
+}
+
+func hashNewPassword(password []byte) (string, error) {
+	if len(password) > MaxPasswordBytes {
+		return "", fmt.Errorf("the password has %d bytes, and the limit is %d", len(password), MaxPasswordBytes)
+	}
+	return hashPassword(password)
 }
 
 func hashPassword(password []byte) (string, error) {

@@ -89,6 +89,11 @@ func (c *conn) serveMessage(message []byte) bool {
 		return false
 	}
 	c.current = request{header: h, route: r, started: time.Now(), running: true}
+	if screen := c.server.options.Screen; screen != nil {
+		if args, err = screen(c.ctx, r.name, h.Protocol, args); err != nil {
+			return c.finishCall(OutcomeError, err)
+		}
+	}
 	if r.direct != nil {
 		return c.finishCall(c.runDirect(args))
 	}

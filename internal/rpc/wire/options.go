@@ -28,6 +28,9 @@ type Options struct {
 	// Direct takes over methods of the proxy, by bare name. Declared exceptions
 	// work for the methods that [codec.AppendException] knows.
 	Direct map[string]DirectFunc
+	// Screen, if not nil, sees each call's arguments before they are decoded, and
+	// returns those to go on with. Methods are named as for Observe.
+	Screen func(ctx context.Context, method string, protocol codec.Protocol, args []byte) ([]byte, error)
 
 	// TLS, if not nil, is required of every client.
 	TLS *tls.Config
