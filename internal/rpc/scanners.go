@@ -91,11 +91,13 @@ func scanSpec(ranges []cell.Range, columns []*proxy.ScanColumn, iterators []*pro
 }
 
 func (h *proxyHandler) openScanner(ctx context.Context, who security.Principal, table string, spec tserver.ScanSpec, kind proxy.ScanType) (string, error) {
+	held := specBytes(&spec)
 	scan, err := h.manager.OpenScan(who, table, spec)
 	if err != nil {
 		return "", err
 	}
-	return h.scanners.open(ctx, &scanner{pager: pager{source: scan}, scan: scan, kind: kind, client: wire.ClientAddress(ctx), opened: time.Now()})
+	s := &scanner{pager: pager{source: scan}, scan: scan, kind: kind, client: wire.ClientAddress(ctx), opened: time.Now()}
+	return h.scanners.openHolding(ctx, s, held)
 }
 
 // read runs a call that hands out entries. A failure closes the scanner, unless

@@ -44,10 +44,18 @@ type resource interface {
 	free(ctx context.Context)
 }
 
+// The requests that the sessions of one kind keep may take maxHeldBytes together.
+// One of at most smallRequestBytes is not counted, and so is never refused.
+const (
+	maxHeldBytes      = 1 << 30
+	smallRequestBytes = 64 << 10
+)
+
 // session is a resource that clients name by an id, on any connection.
 type session[R resource] struct {
 	id       string
 	resource R
+	held     int64 // its share of maxHeldBytes
 	// turn is a lock whose waiters are served in order. It guards resource and closed.
 	turn   chan struct{}
 	closed bool
@@ -70,6 +78,7 @@ type sessions[R resource] struct {
 	mu struct {
 		sync.Mutex
 		byID map[string]*session[R]
+		held int64
 		// spent lists, oldest first, those with nothing left to give or to lose.
 		// They make way at the limit, since some clients never close them.
 		spent list.List
@@ -83,36 +92,52 @@ func newSessions[R resource](kind sessionKind, prefix string, limit int, idle ti
 }
 
 // open returns the id of a new session. At the limit it frees r instead.
-func (t *sessions[R]) open(ctx context.Context, r R) (string, error) {
+func (t *sessions[R]) open(ctx context.Context, r R) (string, error) { return t.openHolding(ctx, r, 0) }
+
+// openHolding is open for a resource that keeps that many bytes of its request.
+func (t *sessions[R]) openHolding(ctx context.Context, r R, requestBytes int64) (string, error) {
 	s := &session[R]{id: t.prefix + uuid.NewString()[len(t.prefix):], resource: r, turn: make(chan struct{}, 1), lastUsed: time.Now()}
-	evicted, ok := t.add(s)
-	if evicted != nil {
-		evicted.resource.free(ctx)
+	if requestBytes > smallRequestBytes {
+		s.held = requestBytes
 	}
-	if !ok {
+	evicted, err := t.add(s)
+	for _, old := range evicted {
+		old.resource.free(ctx)
+	}
+	if err != nil {
 		r.free(ctx)
-		return "", fmt.Errorf("%d %ss are open, which is the limit set by %s: close some", t.limit, t.kind.name, t.kind.property)
+		return "", err
 	}
 	return s.id, nil
 }
 
-func (t *sessions[R]) add(s *session[R]) (evicted *session[R], ok bool) {
+func (t *sessions[R]) add(s *session[R]) (evicted []*session[R], err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for e := t.mu.spent.Front(); e != nil && len(t.mu.byID) >= t.limit; e = e.Next() {
-		if old := e.Value.(*session[R]); old.calls == 0 {
+	tooMany := func() bool { return len(t.mu.byID) >= t.limit }
+	tooLarge := func() bool { return t.mu.held+s.held > maxHeldBytes }
+	for e := t.mu.spent.Front(); e != nil && (tooMany() || tooLarge()); {
+		old := e.Value.(*session[R])
+		if e = e.Next(); old.calls == 0 && (tooMany() || old.held > 0) {
 			t.removeLocked(old)
-			evicted = old
+			evicted = append(evicted, old)
 		}
 	}
-	if ok = len(t.mu.byID) < t.limit; ok {
-		t.mu.byID[s.id] = s
+	switch {
+	case tooMany():
+		return evicted, fmt.Errorf("%d %ss are open, which is the limit set by %s: close some", t.limit, t.kind.name, t.kind.property)
+	case tooLarge():
+		return evicted, fmt.Errorf("this %s's options take %d bytes and those of the open ones %d, which together is over the limit of %d: close some",
+			t.kind.name, s.held, t.mu.held, maxHeldBytes)
 	}
-	return evicted, ok
+	t.mu.byID[s.id] = s
+	t.mu.held += s.held
+	return evicted, nil
 }
 
 func (t *sessions[R]) removeLocked(s *session[R]) {
 	delete(t.mu.byID, s.id)
+	t.mu.held -= s.held
 	if s.spent != nil {
 		t.mu.spent.Remove(s.spent)
 		s.spent = nil

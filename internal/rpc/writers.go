@@ -115,7 +115,7 @@ func (h *proxyHandler) CreateConditionalWriter(ctx context.Context, credential [
 		if err != nil {
 			return "", err
 		}
-		return h.conditionals.open(ctx, conditionalWriter{w})
+		return h.conditionals.openHolding(ctx, conditionalWriter{w}, listBytes(options.Authorizations))
 	})
 }
 
