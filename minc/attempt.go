@@ -52,6 +52,8 @@ type attempt struct {
 	slow bool
 	// outdated says that the configuration has changed since it began.
 	outdated bool
+	// inTheWay says that others wait for the log that its tablet pins.
+	inTheWay bool
 }
 
 func (a *attempt) spill() bool { return a.class == classSpill }
@@ -139,10 +141,17 @@ func (a *attempt) judge(idle, age time.Duration) error {
 	case a.spill():
 	case a.outdated && (overdue >= slowAfter/4 || knownToStall && overdue > 0):
 		return errCancelled // the new configuration may be the repair
+	case a.inTheWay && age-idle >= slowAfter && !task.stopped:
+		task.wantSpill = true
+		task.setCatchingUpLocked(true)
+		return errCancelled
 	case task.wantSpill && task.group.stalling > 0 && overdue >= slowAfter:
 		// Or each tablet in turn would hold up all writes. As a failure it backs off,
 		// which leaves the slot free for spills.
 		return fmt.Errorf("%w, as before in this table, while its memory or log space was needed", guard.Stalled(idle))
+	}
+	if overdue >= slowAfter && !a.spill() {
+		task.setCatchingUpLocked(false) // writes do not wait for a stall
 	}
 	if idle >= slowAfter && !a.slow {
 		pool.yieldWorkerLocked(a)

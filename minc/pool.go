@@ -72,6 +72,8 @@ type Group struct {
 	pool     *Pool
 	observe  func(spill bool, cause *Error)
 	troubled atomic.Bool
+	// catchingUp counts the tasks that are.
+	catchingUp atomic.Int32
 
 	// Pool.mu guards the rest.
 	queues      [classNone]list.List
@@ -140,6 +142,11 @@ func (g *Group) Failure() (failure *Failure, spillErr error) {
 	}
 	return nil, nil
 }
+
+// CatchingUp reports whether a minc has made way for a spill, and has yet to run
+// to its end. The table's writes must wait meanwhile: they would pin the log
+// again, and the minc would start over for ever.
+func (g *Group) CatchingUp() bool { return g.catchingUp.Load() > 0 }
 
 func (g *Group) tally(spill bool) *tally {
 	if spill {

@@ -29,6 +29,8 @@ type Task struct {
 	// holds a gate meanwhile.
 	prompted, urgent      bool
 	mincAfter, spillAfter time.Time
+	// catchingUp says that a minc made way for a spill, and none has ended since.
+	catchingUp bool
 
 	// Where it is: at most one of these is set.
 	queued  *list.Element
@@ -65,6 +67,21 @@ func (t *Task) Relieve() (possible bool) {
 	return possible
 }
 
+// MakeWay asks for a spill now, because the tablet's minc may take far longer
+// than those who need its log can wait. A minc that has been working for a while
+// is cancelled, and starts over after the spill: see [Group.CatchingUp].
+func (t *Task) MakeWay() {
+	t.change(func() {
+		switch {
+		case t.group.spillErrors[t] != nil: // then the minc is the only way
+		case t.running == nil:
+			t.wantMinc, t.wantSpill = true, true
+		case !t.running.spill() && t.running.class != classUrgent:
+			t.running.inTheWay = true
+		}
+	})
+}
+
 // Flush waits for one attempt that starts after the call, cutting short any
 // back-off; an urgent one goes ahead of the queue. If the attempt fails, the
 // error is a [*Failure], and retries go on.
@@ -99,6 +116,7 @@ func (t *Task) Failure() *Failure {
 func (t *Task) Stop() {
 	t.change(func() {
 		t.stopped = true
+		t.setCatchingUpLocked(false)
 		t.setFailureLocked(nil)
 		delete(t.group.spillErrors, t)
 		if t.running != nil {
@@ -211,6 +229,9 @@ func (t *Task) endLocked(a *attempt, cause *Error, cancelled bool) {
 	t.running = nil
 	t.group.pool.endedLocked(a)
 	now := time.Now()
+	if !a.spill() && !cancelled {
+		t.setCatchingUpLocked(false)
+	}
 	switch {
 	case t.stopped:
 	case cancelled:
@@ -218,6 +239,8 @@ func (t *Task) endLocked(a *attempt, cause *Error, cancelled bool) {
 		t.urgent = t.urgent || a.class == classUrgent
 	case a.spill() && cause != nil:
 		t.group.spillErrors[t], t.spillAfter = cause, now.Add(spillBackoff)
+		// Its commit may yet take effect, and then nobody would ask for the spill that clears this.
+		t.wantSpill = t.wantSpill || cause.Reason == ReasonCatalog
 	case a.spill():
 		delete(t.group.spillErrors, t)
 	case cause == nil:
@@ -250,6 +273,15 @@ func (t *Task) setFailureLocked(f *Failure) {
 		t.group.failing[t] = struct{}{}
 	}
 	t.group.troubled.Store(len(t.group.failing) > 0)
+}
+
+func (t *Task) setCatchingUpLocked(on bool) {
+	if on && !t.catchingUp {
+		t.group.catchingUp.Add(1)
+	} else if !on && t.catchingUp {
+		t.group.catchingUp.Add(-1)
+	}
+	t.catchingUp = on
 }
 
 func (f *Failure) stalled() bool { return f != nil && f.Reason == ReasonStalled }

@@ -12,6 +12,7 @@ import (
 	"tabletd/cell"
 	"tabletd/internal/config"
 	"tabletd/internal/signal"
+	"tabletd/minc"
 )
 
 // pressurePoll is how often the server looks for memory to free while it is short.
@@ -75,9 +76,11 @@ func (t *table) obstacle(d cell.Durability) obstacle {
 		return obstacle{cause: withFailure(fmt.Errorf("the table has spilled %d bytes, past table.spill.max of %d", spilled, settings.SpillQuotaBytes))}
 	case spillErr != nil:
 		return obstacle{withFailure(fmt.Errorf("the table's memory cannot be spilled (%w) or flushed", spillErr)), &t.heldForOwn}
-	case (failure != nil || spilled > 0) && t.memoryBytes.Load() >= limits.MemoryBytes/2:
+	case t.mincs.CatchingUp():
+		return obstacle{errors.New("the table's minor compaction is taking in its spills, and other tables need the log"), &t.heldForOwn}
+	case (failure != nil || spilled > 0) && t.memoryBytes.Load() >= max((limits.MemoryBytes-t.otherTroubledBytes())/2, 1):
 		// The other half is left to healthy tables.
-		return obstacle{withFailure(errors.New("the table has half of tserver.memory.maps.max unflushed")), &t.heldForOwn}
+		return obstacle{withFailure(errors.New("the table has its share of tserver.memory.maps.max unflushed")), &t.heldForOwn}
 	case s.budget.used.Load() >= limits.MemoryBytes:
 		return obstacle{withFailure(fmt.Errorf("memtables fill tserver.memory.maps.max of %d bytes", limits.MemoryBytes)), &s.budget.heldForSpace}
 	}
@@ -86,6 +89,27 @@ func (t *table) obstacle(d cell.Durability) obstacle {
 		return obstacle{withFailure(fmt.Errorf("the log holds %d bytes that are not yet flushed", log.LiveBytes)), &s.budget.heldForSpace}
 	}
 	return obstacle{}
+}
+
+// otherTroubledBytes is the memory of the other tables that fail or have spills.
+func (t *table) otherTroubledBytes() (bytes int64) {
+	for _, other := range t.server.allTables() {
+		if failure, _ := other.mincs.Failure(); other != t && (failure != nil || other.spilledBytes.Load() > 0) {
+			bytes += other.memoryBytes.Load()
+		}
+	}
+	return bytes
+}
+
+// blameOthers adds to the cause of a hold a table that can free nothing. It gives
+// only reasons: the errors may quote cells that the writer may not read.
+func (t *table) blameOthers(cause error) error {
+	for _, other := range t.server.allTables() {
+		if failure, spillErr := other.mincs.Failure(); other != t && spillErr != nil {
+			return fmt.Errorf("%w; table %s can neither flush (%s) nor spill (%s)", cause, other.name(), failure.Reason, minc.Classify(spillErr).Reason)
+		}
+	}
+	return cause
 }
 
 // admit waits until there is room for a write. It is let in whole once the budget
@@ -106,6 +130,9 @@ func (t *table) admit(ctx context.Context, d cell.Durability) error {
 		}
 		if err := o.await(ctx, b, freed); errors.Is(err, ErrHeld) {
 			t.count(counter{metric: writesRefused})
+			if o.waiters == &b.heldForSpace {
+				o.cause = t.blameOthers(o.cause)
+			}
 			return fmt.Errorf("%w: %w", err, o.cause)
 		} else if err != nil {
 			return err
@@ -172,6 +199,9 @@ func (s *Server) relieveOnce() (short, helped bool) {
 			continue
 		}
 		pinsLog := status.OldestSegment != 0 && status.OldestSegment < keepFrom
+		if pinsLog && log.LiveBytes >= holdAt && h.table.spilledBytes.Load() > 0 {
+			h.Mincs().MakeWay() // a minc that takes in spills is not bounded by the budget
+		}
 		if (pinsLog || h.table.heldForOwn.Load() > 0) && h.Mincs().Relieve() {
 			helped = true
 			continue

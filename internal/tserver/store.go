@@ -14,10 +14,12 @@ import (
 )
 
 // A spill takes in the newest spills once there are this many of like size, so
-// that a scan of a broken table merges few files.
+// that a scan of a broken table merges few files. Its memory pins the log until
+// it ends, so it takes in no more than can be copied in a few seconds.
 const (
-	spillsToMerge   = 16
-	spillMergeRatio = 8
+	spillsToMerge      = 16
+	spillMergeRatio    = 8
+	maxSpillMergeBytes = 512 << 20
 )
 
 // store is a hosted tablet as its mincs see it.
@@ -104,7 +106,7 @@ func spillsToTakeIn(spills []catalog.Ref) []catalog.Ref {
 	taken := 0
 	for i, ref := range spills {
 		total, largest = total+ref.Bytes, max(largest, ref.Bytes)
-		if i+1 >= spillsToMerge && total >= spillMergeRatio*largest {
+		if i+1 >= spillsToMerge && total <= maxSpillMergeBytes && total >= spillMergeRatio*largest {
 			taken = i + 1
 		}
 	}
