@@ -1,9 +1,10 @@
 package itest
 
-// Each test here writes to a healthy table while another is in trouble.
+// Each test here uses a healthy table while another is in trouble.
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -126,4 +127,47 @@ func TestWriteHeldByAnotherTableNamesIt(t *testing.T) {
 	r.unset("", "tserver.hold.time.max")
 	must(t, r.fillLog("healthy"))
 	r.wantData()
+}
+
+func TestScansThatNeverReturnDoNotPileUp(t *testing.T) {
+	t.Parallel()
+	const limit = 64
+	for name, hang := range map[string]func(*rig) (hung *atomic.Int32, repair func()){
+		"iterator": func(r *rig) (*atomic.Int32, func()) {
+			hung := r.registerDeaf()
+			r.set("t", "table.iterator.scan.deaf=5,test.Deaf")
+			return hung, func() { r.unset("t", "table.iterator.scan.deaf") }
+		},
+		"volume": func(r *rig) (*atomic.Int32, func()) {
+			hung := new(atomic.Int32)
+			return hung, r.hang(func(op faultfs.Op) bool { return op.Kind == faultfs.Read && underBadVolume(op) && hung.Add(1) > 0 })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, twoVolumes...)
+			r.table("t", onBadVolume, "table.cache.block.enable=false")
+			r.table("healthy")
+			r.change("healthy", 0, 10)
+			r.change("t", 0, 10)
+			r.flush("t")
+			r.wantData() // which opens the file
+			hung, repair := hang(r)
+			r.set("", "tserver.scan.stall.timeout=5ms")
+			eventually(t, "scans fail at once", func() bool {
+				_, err := r.tryScan("t", nil)
+				wantError(t, err, "stalled")
+				if hung.Load() > 8*limit {
+					t.Fatalf("%d scans hang", hung.Load())
+				}
+				return strings.Contains(err.Error(), "abandoned scans")
+			})
+			if hung.Load() < limit {
+				t.Fatalf("scans are refused with only %d hanging", hung.Load())
+			}
+			succeeds(t, "the other table is read", func() error { return r.ledgers["healthy"].compare(r.ctx, r.Client, "healthy") })
+			repair()
+			succeeds(t, "the table heals", func() error { return r.ledgers["t"].compare(r.ctx, r.Client, "t") })
+		})
+	}
 }

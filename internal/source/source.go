@@ -31,6 +31,8 @@ type Options struct {
 	DefaultLabel []byte
 	// Progress is called for each entry read.
 	Progress func()
+	// Closed, if set, is called once, when the set has been closed.
+	Closed func()
 }
 
 // Set makes the sources of one stack, and closes them together.
@@ -60,6 +62,10 @@ func (s *Set) Close() {
 		c.Close()
 	}
 	s.cursors = nil
+	if closed := s.options.Closed; closed != nil {
+		s.options.Closed = nil
+		closed()
+	}
 }
 
 type source struct {

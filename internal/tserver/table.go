@@ -32,6 +32,7 @@ type table struct {
 	// heldForOwn counts writers that wait for this table's memory to be freed.
 	heldForOwn atomic.Int32
 	tidying    atomic.Bool
+	hungScans  hungScans
 
 	// tablets is guarded by Server.mu.
 	tablets map[catalog.TabletID]*hosted

@@ -36,12 +36,17 @@ func (h *hosted) scanStack(ctx context.Context, snapshot *tablet.Snapshot, spec 
 	if err != nil {
 		return nil, nil, err
 	}
+	returned, err := h.table.hungScans.watch(ctx, settings)
+	if err != nil {
+		return nil, nil, err
+	}
 	sources := source.NewSet(ctx, source.Options{
 		FailOnDelete: settings.FailOnDelete,
 		Column:       columnFilter(spec.Columns),
 		Labels:       visibility.NewEvaluator(spec.Authorizations),
 		DefaultLabel: settings.DefaultVisibility,
 		Progress:     progress,
+		Closed:       returned,
 	}, func() cell.Cursor { return snapshot.Cursor(ctx) })
 	built := false
 	defer func() {
