@@ -155,11 +155,13 @@ func (r *reservation) install(files Files) {
 
 // unflushed reports whether a close must flush first, and how many bytes.
 func (t *Tablet) unflushed() (bytes int64, needed bool) {
-	_, owed := t.store.Owed(false)
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	for m := range t.newestFirstLocked {
 		bytes += m.bytes
 	}
-	return bytes, owed || t.mu.lastSeq != t.mu.flushedSeq
+	inMemory := t.mu.lastSeq != t.mu.flushedSeq
+	t.mu.Unlock()
+	// The record comes second: a spill shows there before it leaves memory (S2).
+	_, owed := t.store.Owed(false)
+	return bytes, inMemory || owed
 }
