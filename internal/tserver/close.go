@@ -45,6 +45,12 @@ func (s *Server) close(ctx context.Context, c closing) error {
 	ids := make([]catalog.TabletID, len(c.tablets))
 	for i, h := range c.tablets {
 		tablets[i], ids[i] = h.Tablet, h.id
+		// If an earlier close is unsettled, this names the cause, which a wait at its gate would not.
+		if h.Status().State == tablet.Closing {
+			if err := s.catalog.Await(ctx, h.id); err != nil {
+				return refuse(ctx, c.operation, c.tablets, err)
+			}
+		}
 	}
 	// Half the hold time, so that a refused close lets its writers go on without an error.
 	gateTimeout := max(s.limits().HoldTimeout/2, minWait)

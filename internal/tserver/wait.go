@@ -34,12 +34,21 @@ func (s *Server) withWait(ctx context.Context, wait time.Duration) (context.Cont
 // persist calls try again whenever tablets have moved under it. If wait is not 0
 // it also does so after a refusal, once the tablets that try names are repaired.
 // Meanwhile it holds nothing (C2).
-func (s *Server) persist(ctx context.Context, wait time.Duration, try func(context.Context) ([]*hosted, error)) error {
+func (s *Server) persist(ctx context.Context, wait time.Duration, try func(context.Context) ([]*hosted, error)) (err error) {
 	ctx, cancel := s.withWait(ctx, wait)
 	defer cancel()
-	var refusal error
+	var refusal, inDoubt error
+	defer func() {
+		// Whatever ended the call, it must not pass for refused what may yet take effect.
+		if err != nil && inDoubt != nil && !errors.Is(err, catalog.ErrUnsettled) {
+			err = fmt.Errorf("%w; %w", err, inDoubt)
+		}
+	}()
 	for retryPause := firstRetryPause; ; {
 		involved, err := try(ctx)
+		if errors.Is(err, catalog.ErrUnsettled) {
+			inDoubt = err
+		}
 		switch {
 		case err == nil || lasting(err):
 			return err
