@@ -40,7 +40,7 @@ func (h *hosted) startSplit() {
 	}
 	h.server.goBackground(func(ctx context.Context) {
 		searched := h.record()
-		err := h.splitBySize(ctx, searched)
+		err := h.splitBySize(ctx)
 		if err != nil && !moved(err) && ctx.Err() == nil && h.Mincs().Failure() == nil {
 			h.table.noteFailure("a split by size failed", counter{metric: splitFailed}, minc.Classify(err))
 		}
@@ -68,10 +68,10 @@ func (h *hosted) retrySplit(now time.Time) {
 	}
 }
 
-func (h *hosted) splitBySize(ctx context.Context, record *catalog.Tablet) error {
+func (h *hosted) splitBySize(ctx context.Context) error {
 	s := h.server
 	settings, err := h.table.settings()
-	if record == nil || err != nil {
+	if err != nil {
 		return catalog.ErrGone
 	}
 	if failure := h.Mincs().Failure(); failure != nil {
@@ -91,6 +91,11 @@ func (h *hosted) splitBySize(ctx context.Context, record *catalog.Tablet) error 
 	h.searching.Store(true)
 	err = guard.Run(ctx, loadCheckTimeout, nil, func() (err error) {
 		defer h.searching.Store(false)
+		// A majc may have replaced the files during the wait for a slot.
+		record := h.record()
+		if record == nil || catalog.TotalBytes(record.Flushed()) <= settings.SplitThresholdBytes {
+			return nil
+		}
 		files := s.files.pin(record.Flushed(), uncached)
 		defer files.Release()
 		point, err = splitPoint(&fileRows{ctx: ctx, files: files}, settings.SplitThresholdBytes/minSideShare, int(min(settings.MaxEndRowBytes, 1<<20)))

@@ -13,8 +13,8 @@ import (
 	"tabletd/internal/guard"
 )
 
-// estimateTimeout bounds the reading of file indexes behind a gate. Past it,
-// sizes are shared out evenly.
+// estimateTimeout bounds the reading of one file's index behind a gate, and a quarter
+// of the hold time, if that is longer, that of all. Past either, sizes are shared out evenly.
 const estimateTimeout = 2 * time.Second
 
 var errCompacting = errors.New("a user's compaction has yet to reach these tablets; wait for it, or cancel it")
@@ -152,7 +152,7 @@ func (s *Server) estimate(ctx context.Context, tablets []*hosted, change shape) 
 		}
 		sources, refs = append(sources, record), append(refs, record.Files...)
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, max(s.limits().HoldTimeout/4, estimateTimeout))
 	defer cancel()
 	found := estimates{}
 	var progress guard.Progress
