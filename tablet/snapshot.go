@@ -12,6 +12,7 @@ import (
 // of the tablet, and so never delays a close (C3).
 type Snapshot struct {
 	memory []*memtable.Snapshot // newest first
+	of     []*memory
 	files  Files
 }
 
@@ -25,7 +26,8 @@ func (t *Tablet) Snapshot() (*Snapshot, error) {
 	s := &Snapshot{files: t.mu.files}
 	s.files.Retain()
 	for m := range t.newestFirstLocked {
-		s.memory = append(s.memory, m.cells.Snapshot())
+		s.memory, s.of = append(s.memory, m.cells.Snapshot()), append(s.of, m)
+		m.readers.Add(1)
 	}
 	return s, nil
 }
@@ -36,10 +38,22 @@ func (s *Snapshot) Cursor(ctx context.Context) cell.Cursor {
 	return merge.New(append(cursorsOf(s.memory), s.files.Cursors(ctx)...)...)
 }
 
+// PinnedBytes returns the snapshot's share of the memtables that the budget no
+// longer counts, and that only snapshots keep. Call it before Release.
+func (s *Snapshot) PinnedBytes() (bytes int64) {
+	for _, m := range s.of {
+		if m.freed.Load() {
+			bytes += m.bytes / m.readers.Load()
+		}
+	}
+	return bytes
+}
+
 // Release frees the snapshot. Call it once.
 func (s *Snapshot) Release() {
-	for _, m := range s.memory {
+	for i, m := range s.memory {
 		m.Release()
+		s.of[i].readers.Add(-1)
 	}
 	s.files.Release()
 }

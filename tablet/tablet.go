@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"tabletd/cell"
@@ -113,8 +114,10 @@ type memory struct {
 	cells *memtable.Table
 	bytes int64
 	// anchor is its oldest write in this run's log, if any.
-	anchor  Entry
-	created time.Time
+	anchor Entry
+	// readers counts its snapshots, which keep it after it is freed.
+	readers atomic.Int64
+	freed   atomic.Bool
 }
 
 // New returns a tablet in state Loading.
@@ -156,8 +159,7 @@ type Status struct {
 	// OldestSegment is the oldest of this run's log segments that its memtables
 	// need, or 0.
 	OldestSegment uint64
-	// OldestWrite is zero if no write is in memory.
-	OldestWrite, LastWrite time.Time
+	LastWrite     time.Time
 }
 
 // Status describes the tablet.
@@ -170,7 +172,6 @@ func (t *Tablet) Status() Status {
 	}
 	for m := range t.newestFirstLocked {
 		s.MemoryBytes += m.bytes
-		s.OldestWrite = m.created
 		if m.anchor != nil {
 			s.OldestSegment = m.anchor.Segment()
 		}
@@ -209,6 +210,7 @@ func (t *Tablet) swapFilesLocked(files Files) (unused Files) {
 func (t *Tablet) free(memories []*memory) {
 	for _, m := range memories {
 		m.cells.Release()
+		m.freed.Store(true)
 		t.budget.AddUsed(-m.bytes)
 		if m.anchor != nil {
 			m.anchor.Release()

@@ -138,9 +138,6 @@ func Finish(ctx context.Context, writes ...*Write) error {
 	return first
 }
 
-// Err returns the write's own outcome, once [Finish] has returned.
-func (w *Write) Err() error { return w.err }
-
 // markReady applies w, and the ready writes behind it, unless an earlier write
 // is still waiting for the log. That one's goroutine will then apply them.
 func (w *Write) markReady() {
@@ -198,7 +195,7 @@ func (t *Tablet) applyNext() bool {
 
 func (t *Tablet) activeLocked() *memory {
 	if t.mu.active == nil {
-		t.mu.active = &memory{cells: memtable.New(), created: time.Now()}
+		t.mu.active = &memory{cells: memtable.New()}
 	}
 	return t.mu.active
 }

@@ -105,6 +105,9 @@ func (s *Scan) Next(ctx context.Context) ([]cell.Entry, error) {
 // Close frees the scan.
 func (s *Scan) Close() { s.source.Close() }
 
+// PinnedBytes is that of [tserver.Scanner].
+func (s *Scan) PinnedBytes() int64 { return s.source.PinnedBytes() }
+
 // User returns the caller's name.
 func (s *Scan) User() string { return s.table.who.Name() }
 

@@ -37,6 +37,8 @@ func (m *Manager) scanView(spec tserver.ScanSpec) tserver.Scanner {
 	return &viewScanner{manager: m, spec: spec, life: life, stop: stop}
 }
 
+func (*viewScanner) PinnedBytes() int64 { return 0 }
+
 func (s *viewScanner) Close() { s.stop() }
 
 func (s *viewScanner) Next(ctx context.Context) ([]cell.Entry, error) {

@@ -81,7 +81,7 @@ func New(o Options) *Server {
 		Observe:        newMetrics(o.Metrics).observe,
 		UpdateLost:     func(id string, cause error) { _ = h.writers.update(life, id, nil, cause) }, // the connection is told too
 	})
-	s.background.Go(func() { s.expireSessions(life, idle) })
+	s.background.Go(func() { s.expireSessions(life, idle, o.Limits.MemoryBytes) })
 	return s
 }
 
@@ -101,8 +101,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return err
 }
 
-func (s *Server) expireSessions(life context.Context, idle time.Duration) {
-	tick := time.NewTicker(min(max(idle/4, time.Millisecond), 5*time.Second))
+func (s *Server) expireSessions(life context.Context, idle time.Duration, maxPinnedBytes int64) {
+	tick := time.NewTicker(min(max(idle/4, time.Millisecond), time.Second))
 	defer tick.Stop()
 	for {
 		select {
@@ -110,6 +110,7 @@ func (s *Server) expireSessions(life context.Context, idle time.Duration) {
 			return
 		case <-tick.C:
 			s.handler.scanners.expire(life, &s.background)
+			s.handler.endPinningScanners(life, maxPinnedBytes)
 			s.handler.writers.sessions.expire(life, &s.background)
 			s.handler.conditionals.expire(life, &s.background)
 		}

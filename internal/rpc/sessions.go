@@ -270,6 +270,7 @@ func (t *sessions[R]) closeAll(ctx context.Context) {
 
 // activity is a session as seen from outside its turn.
 type activity[R resource] struct {
+	id       string
 	resource R
 	running  bool
 	lastUsed time.Time
@@ -282,8 +283,22 @@ func (t *sessions[R]) active() []activity[R] {
 	var all []activity[R]
 	for _, s := range t.mu.byID {
 		if s.spent == nil {
-			all = append(all, activity[R]{s.resource, s.calls > 0, s.lastUsed})
+			all = append(all, activity[R]{s.id, s.resource, s.calls > 0, s.lastUsed})
 		}
 	}
 	return all
+}
+
+// closeIfUnused ends a session, unless a call has come since it was seen.
+func (t *sessions[R]) closeIfUnused(ctx context.Context, seen activity[R]) {
+	t.mu.Lock()
+	s := t.mu.byID[seen.id]
+	unused := s != nil && s.calls == 0 && s.lastUsed.Equal(seen.lastUsed)
+	if unused {
+		t.removeLocked(s)
+	}
+	t.mu.Unlock()
+	if unused {
+		s.resource.free(ctx)
+	}
 }

@@ -77,6 +77,9 @@ type Scanner interface {
 	// end. After an error, or the end of ctx during a call, it only fails.
 	Next(ctx context.Context) ([]cell.Entry, error)
 	Close()
+	// PinnedBytes, which may also be called from any goroutine, is its share of
+	// the flushed memtables that it keeps for the rest of a large row.
+	PinnedBytes() int64
 }
 
 // Condition is a test of one cell of a conditional mutation's row.
