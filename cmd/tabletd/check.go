@@ -10,6 +10,7 @@ import (
 
 	"tabletd/internal/cli"
 	"tabletd/internal/offline"
+	"tabletd/internal/status"
 	"tabletd/internal/wal"
 	"tabletd/volume"
 )
@@ -165,19 +166,16 @@ func (v lossView) String() string {
 }
 
 type affectedView struct {
-	Table      string  `json:"table"`
-	ID         string  `json:"id"`
-	PrevEndRow *string `json:"prevEndRow"`
-	EndRow     *string `json:"endRow"`
+	Table string `json:"table"`
+	ID    string `json:"id"`
+	status.Rows
 
 	text string
 }
 
 func viewAffected(t offline.Tablet) affectedView {
-	return affectedView{
-		Table: cli.Printable(t.Table), ID: t.ID.String(), PrevEndRow: viewEnd(t.Rows.PrevEndRow), EndRow: viewEnd(t.Rows.EndRow),
-		text: fmt.Sprintf("table %s, tablet %s, rows (%s, %s]", cli.Printable(t.Table), t.ID, cli.FormatEnd(t.Rows.PrevEndRow, "-inf"), cli.FormatEnd(t.Rows.EndRow, "+inf")),
-	}
+	table, rows := cli.Printable(t.Table), status.NewRows(t.Rows.PrevEndRow, t.Rows.EndRow)
+	return affectedView{table, t.ID.String(), rows, fmt.Sprintf("table %s, tablet %s, rows %s", table, t.ID, rows.Range())}
 }
 
 func (v affectedView) String() string { return v.text }

@@ -26,6 +26,7 @@ import (
 type commands struct {
 	Serve serveCommand `cmd:"" group:"server" help:"Run a server."`
 
+	Status  statusCommand  `cmd:"" group:"client" help:"Show what is wrong and how to repair it, then tables, memory, log and compactions."`
 	Create  createCommand  `cmd:"" group:"client" help:"Create a table."`
 	Put     putCommand     `cmd:"" group:"client" help:"Write one cell."`
 	Scan    scanCommand    `cmd:"" group:"client" help:"Print a table's cells."`

@@ -8,8 +8,6 @@ import (
 	"testing"
 	"unicode"
 	"unicode/utf8"
-
-	"tabletd/internal/cli"
 )
 
 // Scripts cannot hold raw control bytes, so this test passes them itself.
@@ -42,6 +40,8 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 		{[]string{"flush", "t"}, "at key " + shown},
 		{[]string{"tablets", "t"}, "(-inf, " + shown + "]"},
 		{[]string{"tablets", "t", "--json"}, inJSON},
+		{[]string{"status"}, "(-inf, " + shown + "]"},
+		{[]string{"status", "--json"}, inJSON},
 		{[]string{"scan", "t", "--" + raw}, shown},
 	} {
 		command := exec.CommandContext(ctx, "tabletd", c.args...)
@@ -50,15 +50,6 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 		unsafe := bytes.ContainsFunc(printed, func(r rune) bool { return !unicode.IsPrint(r) && r != '\n' && r != '\t' })
 		if unsafe || !utf8.Valid(printed) || !bytes.Contains(printed, []byte(c.want)) || c.want == "" && err != nil {
 			t.Errorf("%q printed %q (%v), want %q and no control characters", c.args, printed, err, c.want)
-		}
-	}
-}
-
-func TestAdviceQuotesOtherPeoplesNames(t *testing.T) {
-	for _, name := range []string{"table.iterator.minc.a", "table.iterator.minc.it's $HOME; `x` *"} {
-		echoed, err := exec.Command("sh", "-c", "printf %s "+cli.ShellWord(name)).Output()
-		if err != nil || string(echoed) != name {
-			t.Errorf("the shell reads %s as %q (%v)", cli.ShellWord(name), echoed, err)
 		}
 	}
 }

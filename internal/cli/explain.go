@@ -2,10 +2,9 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"regexp"
-	"strings"
 
+	"tabletd/internal/status"
 	"tabletd/thrift/admin"
 )
 
@@ -41,33 +40,9 @@ func ExplainRefusal(err error, table string) error {
 	}
 	var advice []string
 	if f := refused.Failure; f != nil {
-		advice = append(advice, "Failing "+FailureHistory(f), RepairAdvice(f, table))
+		advice = append(advice, "Failing "+status.NewFailure(f).History(), "To repair: "+status.RepairCompactions(f, table).String())
 	}
 	advice = append(advice, "To watch: tabletd tablets "+table,
 		"After the repair, run this command again. With --wait 5m it waits for the repair.")
 	return &ExitError{&serverError{refused.Msg, err}, ExitRefused, advice}
-}
-
-func FailureHistory(f *admin.Failure) string {
-	return fmt.Sprintf("since %s, reason %s, attempts %d", FormatTime(f.SinceMs), f.Reason, f.Attempts)
-}
-
-func RepairAdvice(f *admin.Failure, table string) string {
-	switch {
-	case f.Property != nil:
-		return fmt.Sprintf("To repair: correct the setting, or remove it with: tabletd config unset --table %s %s", table, ShellWord(*f.Property))
-	case f.Reason == "io" || f.Reason == "catalog":
-		return "To repair: make the server's volumes writable, with space to spare. Its log has the details."
-	}
-	return fmt.Sprintf("To repair: correct the setting with config set or config unset. To find it: tabletd config check --table %s", table)
-}
-
-var plainWord = regexp.MustCompile(`^[\w.-]+$`)
-
-// ShellWord makes a name that someone else chose safe to paste into a shell.
-func ShellWord(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

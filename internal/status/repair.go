@@ -1,0 +1,100 @@
+package status
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"tabletd/cell"
+	"tabletd/thrift/admin"
+)
+
+// Repair says what to do about a failure.
+type Repair struct {
+	// Advice is a sentence with no capital and no full stop. Command, if there
+	// is one, carries out its last clause.
+	Advice  string `json:"advice"`
+	Command string `json:"command,omitempty"`
+}
+
+func (r Repair) String() string {
+	if r.Command == "" {
+		return r.Advice + "."
+	}
+	return r.Advice + " with: " + r.Command
+}
+
+// RepairTablet is for a tablet that has a Failure.
+func RepairTablet(t *admin.TabletInfo) Repair {
+	if t.State == "error" {
+		return repairLoad(t.Failure, t.Table)
+	}
+	return RepairCompactions(t.Failure, t.Table)
+}
+
+// RepairCompactions is for a table whose compactions, or their dry run, fail.
+func RepairCompactions(f *admin.Failure, table string) Repair {
+	switch {
+	case f.Repair != nil:
+		return changeSettings(f)
+	case f.Property != nil || f.Reason == "chooser" || f.Reason == "iterator" || f.Reason == "context":
+		return Repair{"correct the setting where it is made, which may be the site file, and try the result", command("config", "check", "--table", table)}
+	case strings.Contains(f.Message, "corrupt file"):
+		return Repair{"stop the server, and list the damage", command("check")}
+	case f.Reason == "io" || f.Reason == "catalog":
+		return Repair{Advice: "make the server's volumes writable, with space to spare"}
+	case f.Reason == "stalled":
+		return Repair{"repair the volume or remove the iterator that hangs; list the table's settings", command("config", "get", "--table", table)}
+	}
+	return Repair{Advice: "read the server's log, which has the details"}
+}
+
+func changeSettings(f *admin.Failure) Repair {
+	scope, change := f.Repair.GetScope(), f.Repair.GetChange()
+	words, advice := []string{"config", "unset"}, "correct the setting, or remove it"
+	switch {
+	case len(change.ToSet) > 0 && f.Reason == "chooser":
+		words[1], advice = "set", "correct the setting, or let the table's files go to any volume"
+	case len(change.ToSet) > 0:
+		words[1], advice = "set", "delete the cell, or have the combiner drop for good the values that it cannot read"
+	case f.Iterator != nil && f.Reason != "context":
+		advice = "correct the iterator or, if the data can do without it, remove it"
+	}
+	if scope.Table != nil {
+		words = append(words, "--table", *scope.Table)
+	} else if scope.NamespaceName != nil {
+		words = append(words, "--namespace", *scope.NamespaceName)
+	}
+	for _, key := range slices.Sorted(maps.Keys(change.ToSet)) {
+		words = append(words, key+"="+change.ToSet[key])
+	}
+	return Repair{advice, command(append(words, change.ToUnset...)...)}
+}
+
+func repairLoad(f *admin.Failure, table string) Repair {
+	switch {
+	case f.Reason == "catalog":
+		return Repair{Advice: "repair the data directory's disk; the server tries again by itself"}
+	case strings.Contains(f.Message, "tabletd salvage"):
+		return Repair{"stop the server, and see what can be recovered", command("salvage", "--dry-run")}
+	}
+	return Repair{"put back what is missing or repair its volume, then try again", command("load", table)}
+}
+
+func command(words ...string) string { return "tabletd " + strings.Join(each(words, shellWord), " ") }
+
+// A word that starts with = is a command's path in zsh.
+var plainWord = regexp.MustCompile(`^[\w./][\w./:,=-]*$|^--\w[\w-]*$`)
+
+// shellWord makes text that someone else chose one printable word of a shell.
+func shellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	if escaped := cell.Escape([]byte(word)); escaped != word {
+		// With no quote inside, it stays inert even in a shell that lacks $'...'.
+		return "$'" + strings.ReplaceAll(escaped, "'", `\x27`) + "'"
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
