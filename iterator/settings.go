@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -61,48 +60,6 @@ func (s Setting) Properties(scope Scope) map[string]string {
 		properties[key+optionInfix+option] = value
 	}
 	return properties
-}
-
-// PropertyKeys returns, sorted, the keys in properties that belong to the named
-// iterator in a scope: those that removing it must delete.
-func PropertyKeys(properties map[string]string, name string, scope Scope) []string {
-	root := scope.prefix() + name
-	options := root + optionInfix
-	var keys []string
-	for key := range properties {
-		if key == root || strings.HasPrefix(key, options) {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	return keys
-}
-
-// CheckConflicts returns an error if, in any of the scopes, s's name or priority
-// is taken or options exist under its name.
-func CheckConflicts(properties map[string]string, s Setting, scopes []Scope) error {
-	for _, scope := range scopes {
-		if err := scope.check(); err != nil {
-			return err
-		}
-		prefix := scope.prefix()
-		if keys := PropertyKeys(properties, s.Name, scope); len(keys) > 0 {
-			if keys[0] == prefix+s.Name {
-				return fmt.Errorf("iterator name conflict for %s: %s=%s", s.Name, keys[0], properties[keys[0]])
-			}
-			return fmt.Errorf("iterator options conflict for %s: %s is already set", s.Name, keys[0])
-		}
-		for _, key := range slices.Sorted(maps.Keys(properties)) {
-			name, ok := strings.CutPrefix(key, prefix)
-			if !ok {
-				continue
-			}
-			if other, err := parseSetting(name, properties[key]); err == nil && other.Priority == s.Priority {
-				return fmt.Errorf("iterator priority conflict: %s=%s", key, properties[key])
-			}
-		}
-	}
-	return nil
 }
 
 // Settings returns a scope's iterators by priority, then by name. A malformed

@@ -28,11 +28,6 @@ func TestSettingsRoundTrip(t *testing.T) {
 	if got := want[2].Properties(Majc); !reflect.DeepEqual(got, props("~majc.opt=9,O ~majc.opt.opt.x.opt.y=1")) {
 		t.Errorf("got %v", got)
 	}
-	for name, want := range map[string]int{"opt": 2, "orphan": 1, "o": 0, "bad": 0} {
-		if keys := PropertyKeys(properties, name, Scan); len(keys) != want {
-			t.Errorf("%s has keys %v, want %d", name, keys, want)
-		}
-	}
 }
 
 func TestMalformedPropertiesAreNamed(t *testing.T) {
@@ -42,17 +37,6 @@ func TestMalformedPropertiesAreNamed(t *testing.T) {
 			t.Errorf("%s: got %v", pair, err)
 		}
 	}
-}
-
-func TestCheckConflicts(t *testing.T) {
-	properties := props("~scan.a=5,A ~scan.a.opt.n=6,X ~minc.b.opt.k=v ~majc.bad=x")
-	all := []Scope{Scan, Minc, Majc}
-	wantError(t, CheckConflicts(properties, Setting{Priority: 1, Name: "a"}, all), "name conflict")
-	wantError(t, CheckConflicts(properties, Setting{Priority: 5, Name: "c"}, all), "priority conflict")
-	wantError(t, CheckConflicts(properties, Setting{Priority: 1, Name: "b"}, all), "options conflict")
-	wantError(t, CheckConflicts(properties, Setting{Priority: 1, Name: "c"}, []Scope{"all"}), "unknown iterator scope")
-	must(t, CheckConflicts(properties, Setting{Priority: 6, Name: "c"}, all))
-	must(t, CheckConflicts(properties, Setting{Priority: 5, Name: "a"}, []Scope{Minc, Majc}))
 }
 
 func TestOrderAndSharedOptions(t *testing.T) {

@@ -84,7 +84,7 @@ func keysAtFault(own map[string]string, property string, blamed *iterator.Error)
 			// and the dry run refuses a repair that leaves any of those.
 			root := "table.iterator." + string(scope) + "." + name
 			if root == property || blamed.Key == nil && own[root] == own[property] {
-				for _, key := range iterator.PropertyKeys(own, name, scope) {
+				for _, key := range iteratorKeys(own, name, scope) {
 					keys[key] = true
 				}
 			}

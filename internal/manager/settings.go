@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -23,7 +24,37 @@ func checkIterator(properties map[string]string, setting iterator.Setting, when 
 	if err := setting.Validate(); err != nil {
 		return invalid(err)
 	}
-	return invalid(iterator.CheckConflicts(properties, setting, when))
+	for _, w := range when {
+		switch keys := iteratorKeys(properties, setting.Name, w); {
+		case len(keys) == 0:
+		case keys[0] == iteratorPrefix(w)+setting.Name:
+			return Invalidf("iterator name conflict for %s: %s=%s", setting.Name, keys[0], properties[keys[0]])
+		default:
+			return Invalidf("iterator options conflict for %s: %s is already set", setting.Name, keys[0])
+		}
+		for _, key := range slices.Sorted(maps.Keys(properties)) {
+			// Each is read alone, so that a malformed one hides no other.
+			other, _ := iterator.Settings(map[string]string{key: properties[key]}, w)
+			if len(other) > 0 && other[0].Priority == setting.Priority {
+				return Invalidf("iterator priority conflict: %s=%s", key, properties[key])
+			}
+		}
+	}
+	return nil
+}
+
+func iteratorPrefix(when iterator.Scope) string { return "table.iterator." + string(when) + "." }
+
+// iteratorKeys returns, sorted, the keys that belong to an iterator in a scope.
+func iteratorKeys(properties map[string]string, name string, when iterator.Scope) (keys []string) {
+	root := iteratorPrefix(when) + name
+	for key := range properties {
+		if key == root || strings.HasPrefix(key, root+".opt.") {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
 }
 
 // AttachIterator adds an iterator. It checks neither the class nor the options.
@@ -50,7 +81,7 @@ func (m *Manager) CheckIterator(who security.Principal, scope Scope, setting ite
 func (m *Manager) RemoveIterator(ctx context.Context, who security.Principal, scope Scope, name string, when []iterator.Scope) error {
 	return m.editProperties(ctx, who, scope, func(p place) (change PropertyChange, _ error) {
 		for _, w := range when {
-			change.Unset = append(change.Unset, iterator.PropertyKeys(p.own(), name, w)...)
+			change.Unset = append(change.Unset, iteratorKeys(p.own(), name, w)...)
 		}
 		return change, nil
 	})
@@ -63,7 +94,7 @@ func (m *Manager) Iterator(who security.Principal, scope Scope, name string, whe
 		return iterator.Setting{}, err
 	}
 	its := map[string]string{}
-	for _, key := range iterator.PropertyKeys(properties, name, when) {
+	for _, key := range iteratorKeys(properties, name, when) {
 		its[key] = properties[key]
 	}
 	settings, err := iterator.Settings(its, when)
@@ -85,7 +116,7 @@ func (m *Manager) Iterators(who security.Principal, scope Scope) (map[string][]i
 	}
 	found := map[string][]iterator.Scope{}
 	for _, when := range iteratorScopes {
-		prefix := "table.iterator." + string(when) + "."
+		prefix := iteratorPrefix(when)
 		for key := range properties {
 			if name, ok := strings.CutPrefix(key, prefix); ok && !strings.Contains(name, ".") {
 				found[name] = append(found[name], when)
