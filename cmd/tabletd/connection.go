@@ -64,6 +64,15 @@ func (c *connection) with(ctx context.Context, calls func(*thrift.Client) error)
 	return c.explain(calls(client), source)
 }
 
+// dialAgain opens one more connection, for a credential that is in hand.
+func (c *connection) dialAgain(ctx context.Context, credential []byte) (*thrift.Client, error) {
+	config, err := c.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	return thrift.Dial(ctx, c.address(), thrift.Options{SharedSecret: string(credential), TLS: config})
+}
+
 // credentials also says where it found them.
 func (c *connection) credentials() (_ thrift.Options, source string, _ error) {
 	user := cmp.Or(c.User, security.Root)

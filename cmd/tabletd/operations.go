@@ -18,12 +18,14 @@ type waiting struct {
 	connection
 }
 
-func (w *waiting) attempt(ctx context.Context, table string, call func(ctx context.Context, client *thrift.Client, waitMs int64) error) error {
+func (w *waiting) attempt(ctx context.Context, operation, table string, call func(ctx context.Context, client *thrift.Client, waitMs int64) error) error {
 	wait := time.Duration(w.Wait)
 	ctx, cancel := context.WithDeadline(ctx, time.Now().Add(wait).Add(callTimeout))
 	defer cancel()
 	return w.with(ctx, func(client *thrift.Client) error {
-		return cli.ExplainRefusal(call(ctx, client, wait.Milliseconds()), table)
+		return cli.Watch(ctx, w.dialAgain, client.Credential, operation, table, func() error {
+			return cli.ExplainRefusal(call(ctx, client, wait.Milliseconds()), table)
+		})
 	})
 }
 
@@ -36,8 +38,8 @@ type selection struct {
 
 type tabletCall func(*admin.TabletAdminClient, context.Context, []byte, string, *admin.TabletOptions) error
 
-func (s *selection) apply(ctx context.Context, call tabletCall) error {
-	return s.attempt(ctx, s.Table, func(ctx context.Context, client *thrift.Client, waitMs int64) error {
+func (s *selection) apply(ctx context.Context, operation string, call tabletCall) error {
+	return s.attempt(ctx, operation, s.Table, func(ctx context.Context, client *thrift.Client, waitMs int64) error {
 		return call(client.Admin, ctx, client.Credential, s.Table, &admin.TabletOptions{Row: s.Row, WaitMs: &waitMs})
 	})
 }
@@ -49,12 +51,12 @@ type (
 )
 
 func (c *flushCommand) Run(ctx context.Context) error {
-	return c.apply(ctx, (*admin.TabletAdminClient).Flush)
+	return c.apply(ctx, "flush", (*admin.TabletAdminClient).Flush)
 }
 
 func (c *unloadCommand) Run(ctx context.Context) error {
 	var unloaded int
-	err := c.apply(ctx, func(service *admin.TabletAdminClient, ctx context.Context, credential []byte, table string, options *admin.TabletOptions) error {
+	err := c.apply(ctx, "unload", func(service *admin.TabletAdminClient, ctx context.Context, credential []byte, table string, options *admin.TabletOptions) error {
 		err := service.Unload(ctx, credential, table, options)
 		if _, refused := errors.AsType[*admin.Refused](err); refused && c.Row == nil {
 			// Tablets close one by one, so a late refusal can leave some out of service.
@@ -70,7 +72,7 @@ func (c *unloadCommand) Run(ctx context.Context) error {
 }
 
 func (c *loadCommand) Run(ctx context.Context) error {
-	return c.apply(ctx, (*admin.TabletAdminClient).Load)
+	return c.apply(ctx, "load", (*admin.TabletAdminClient).Load)
 }
 
 type splitCommand struct {
@@ -84,7 +86,7 @@ func (c *splitCommand) Run(ctx context.Context) error {
 	for i, row := range c.Rows {
 		rows[i] = row
 	}
-	return c.attempt(ctx, c.Table, func(ctx context.Context, client *thrift.Client, waitMs int64) error {
+	return c.attempt(ctx, "split", c.Table, func(ctx context.Context, client *thrift.Client, waitMs int64) error {
 		return client.Admin.Split(ctx, client.Credential, c.Table, rows, waitMs)
 	})
 }
