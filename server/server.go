@@ -47,8 +47,8 @@ type Options struct {
 	// DataDir holds the catalog and, unless Properties name other volumes, the
 	// log and the files. It is made if it is missing.
 	DataDir string
-	// Listen is the Thrift address and HTTPListen that of metrics and health.
-	// Each defaults to a free port on loopback.
+	// Listen is the Thrift address and HTTPListen that of metrics, health and the
+	// status page. Each defaults to a free port on loopback.
 	Listen, HTTPListen string
 	// Properties is the site configuration.
 	Properties map[string]string
@@ -121,7 +121,8 @@ func (s *Server) start(ctx context.Context, o Options) error {
 
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	httpServer := web.New(metrics, s.ready.Load, o.Logger)
+	page := web.NewPage(tlsConfig, o.Logger)
+	httpServer := web.New(metrics, s.ready.Load, page, o.Logger)
 	s.serve("HTTP", func() error { return httpServer.Serve(httpListener) }, func(context.Context) error { return httpServer.Close() })
 
 	volumes, err := dir.Mount(ctx, limits, true)
@@ -154,6 +155,8 @@ func (s *Server) start(ctx context.Context, o Options) error {
 		}
 		return nil
 	})
+	stopCharts := page.Open(web.Source{Login: tables.Login, Admin: calls.Admin(), Totals: host.Totals})
+	s.onStop(func(context.Context) error { stopCharts(); return nil })
 	return host.Start(ctx)
 }
 
@@ -217,7 +220,7 @@ func (s *Server) serve(protocol string, run func() error, stop func(context.Cont
 // Address returns the Thrift address, as host:port.
 func (s *Server) Address() string { return s.address }
 
-// HTTPAddress returns the address of metrics and health, as host:port.
+// HTTPAddress returns the address of metrics, health and the status page, as host:port.
 func (s *Server) HTTPAddress() string { return s.httpAddress }
 
 // Shutdown flushes and closes every healthy tablet, and retries the others until

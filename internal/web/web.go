@@ -1,5 +1,11 @@
-// Package web serves the HTTP routes: metrics and health. None needs a login,
-// and none shows a row or a cell. It holds no locks.
+// Package web serves the HTTP routes: metrics, health and the status page.
+//
+// Invariants:
+//   - Metrics and health need no login, and show no row or cell.
+//   - The page shows only what TabletAdmin tells the user who logged in, and changes nothing.
+//   - The page loads nothing else, and whatever users chose stays text in it.
+//
+// Its one lock, history.mu, is never held across a call.
 package web
 
 import (
@@ -20,7 +26,7 @@ const (
 )
 
 // New returns a server for the routes. ready says whether tablets are loaded.
-func New(metrics prometheus.Gatherer, ready func() bool, logger *slog.Logger) *http.Server {
+func New(metrics prometheus.Gatherer, ready func() bool, page *Page, logger *slog.Logger) *http.Server {
 	errorLog := slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{ErrorLog: errorLog, MaxRequestsInFlight: maxScrapes}))
@@ -32,9 +38,7 @@ func New(metrics prometheus.Gatherer, ready func() bool, logger *slog.Logger) *h
 			answer(w, http.StatusServiceUnavailable, "not ready: the server is loading its tablets, or shutting down")
 		}
 	})
-	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-		answer(w, http.StatusOK, "tabletd serves /metrics, /healthz and /readyz here")
-	})
+	mux.Handle("GET /{$}", page)
 	return &http.Server{
 		Handler: mux, ErrorLog: errorLog, MaxHeaderBytes: maxHeaderBytes,
 		ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,

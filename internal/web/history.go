@@ -1,0 +1,108 @@
+package web
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"tabletd/internal/status"
+	"tabletd/internal/tserver"
+)
+
+const (
+	sampleEvery = 2 * time.Second
+	// keptSamples spans five minutes.
+	keptSamples = 151
+	// A chart is drawn in a box of this height, with one unit across for each sample.
+	chartHeight = 100
+)
+
+// history keeps recent totals, so that the charts are full when the page is opened.
+type history struct {
+	mu      sync.Mutex
+	samples []tserver.Totals // oldest first
+}
+
+func (h *history) follow(totals func() tserver.Totals) (stop func()) {
+	h.add(totals())
+	stopped := make(chan struct{})
+	var sampling sync.WaitGroup
+	sampling.Go(func() {
+		for tick := time.Tick(sampleEvery); ; {
+			select {
+			case <-tick:
+				h.add(totals())
+			case <-stopped:
+				return
+			}
+		}
+	})
+	return func() { close(stopped); sampling.Wait() }
+}
+
+func (h *history) add(sample tserver.Totals) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.samples) == keptSamples {
+		h.samples = slices.Delete(h.samples, 0, 1)
+	}
+	h.samples = append(h.samples, sample)
+}
+
+type charts struct{ Memory, Spills, Log, Compactions chart }
+
+// chart has lines on one scale, from 0 to their peak.
+type chart struct {
+	Title, Peak string
+	Lines       []line
+}
+
+// line has a class for its colour, and SVG's points for itself and the area under it.
+type line struct{ Class, Points, Area string }
+
+func (h *history) charts() charts {
+	h.mu.Lock()
+	samples := slices.Clone(h.samples)
+	h.mu.Unlock()
+	level := func(title string, read func(tserver.Totals) int64) chart {
+		var values []float64
+		for _, s := range samples {
+			values = append(values, float64(read(s)))
+		}
+		peak := slices.Max(values)
+		return chart{title, status.Bytes(peak).String(), []line{draw("level", values, peak)}}
+	}
+	rate := func(read func(tserver.Totals) uint64) []float64 {
+		values := make([]float64, len(samples))
+		for i := 1; i < len(samples); i++ {
+			// A deleted table takes its counts with it.
+			values[i] = max(float64(read(samples[i]))-float64(read(samples[i-1])), 0) / sampleEvery.Seconds()
+		}
+		return values
+	}
+	completed := rate(func(s tserver.Totals) uint64 { return s.CompletedMincs + s.CompletedMajcs })
+	failed := rate(func(s tserver.Totals) uint64 { return s.FailedMincs + s.FailedMajcs })
+	peak := max(slices.Max(completed), slices.Max(failed))
+	return charts{
+		Memory: level("Memory in memtables", func(s tserver.Totals) int64 { return s.MemoryBytes }),
+		Spills: level("Bytes in spills", func(s tserver.Totals) int64 { return s.SpilledBytes }),
+		Log:    level("Bytes in the log", func(s tserver.Totals) int64 { return s.LogBytes }),
+		Compactions: chart{"Compactions completed and failed", fmt.Sprintf("%g/s", peak),
+			[]line{draw("failed", failed, peak), draw("level", completed, peak)}},
+	}
+}
+
+// draw puts the last value at the right edge.
+func draw(class string, values []float64, peak float64) line {
+	var points strings.Builder
+	left := keptSamples - len(values)
+	for i, value := range values {
+		if value > 0 {
+			value /= peak
+		}
+		fmt.Fprintf(&points, "%d,%.0f ", left+i, chartHeight*(1-value))
+	}
+	return line{class, points.String(), fmt.Sprintf("%s%d,%d %d,%d", &points, keptSamples-1, chartHeight, left, chartHeight)}
+}

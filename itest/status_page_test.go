@@ -1,0 +1,78 @@
+package itest
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"tabletd/thrift/admin"
+	"tabletd/thrift/proxy"
+)
+
+// wantPage asks for the status page, with no login if user is empty.
+func (n *node) wantPage(method, user, password string, want int) (body string) {
+	n.t.Helper()
+	request := result(http.NewRequestWithContext(n.ctx, method, "http://"+n.httpAddress+"/", nil)).of(n.t)
+	request.Close = true
+	if user != "" {
+		request.SetBasicAuth(user, password)
+	}
+	response, err := http.DefaultClient.Do(request)
+	must(n.t, err)
+	body = string(result(io.ReadAll(response.Body)).of(n.t))
+	must(n.t, response.Body.Close())
+	asks := response.Header.Get("WWW-Authenticate") != ""
+	if response.StatusCode != want || asks != (want == http.StatusUnauthorized) {
+		n.t.Fatalf("%s / as %q answers %d (asks for a login: %t), want %d:\n%s", method, user, response.StatusCode, asks, want, body)
+	}
+	if shown := strings.Contains(body, "private-row"); shown != (want == http.StatusOK) {
+		n.t.Fatalf("%s / as %q answers %d, and shows rows: %t", method, user, want, shown)
+	}
+	return body
+}
+
+func TestOnlyTheStatusPageTakesALoginWithTheSystemPermission(t *testing.T) {
+	t.Parallel()
+	n := startOnMem(t)
+	n.create("t")
+	n.split("t", "private-row")
+	must(t, n.Proxy.CreateLocalUser(n.ctx, n.Credential, "ana", []byte("pä:ss")))
+	must(t, n.Proxy.GrantTablePermission(n.ctx, n.Credential, "ana", "t", proxy.TablePermission_READ))
+
+	for _, route := range []string{"/metrics", "/healthz", "/readyz"} {
+		n.wantHTTPStatus(route, http.StatusOK)
+	}
+	n.wantPage(http.MethodGet, "", "", http.StatusUnauthorized)
+	n.wantPage(http.MethodGet, "root", "wrong", http.StatusUnauthorized)
+	n.wantPage(http.MethodGet, "root", rootPassword, http.StatusOK)
+	n.wantPage(http.MethodPost, "root", rootPassword, http.StatusMethodNotAllowed)
+
+	n.wantPage(http.MethodGet, "ana", "pä:ss", http.StatusUnauthorized)
+	must(t, n.Proxy.GrantSystemPermission(n.ctx, n.Credential, "ana", proxy.SystemPermission_SYSTEM))
+	n.wantPage(http.MethodGet, "ana", "pä:ss", http.StatusOK)
+	must(t, n.Proxy.RevokeSystemPermission(n.ctx, n.Credential, "ana", proxy.SystemPermission_SYSTEM))
+	n.wantPage(http.MethodGet, "ana", "pä:ss", http.StatusUnauthorized)
+}
+
+func TestTheStatusPageSaysWhatHoldsUpAShutdown(t *testing.T) {
+	t.Parallel()
+	n := startOnMem(t)
+	n.create("t")
+	n.split("t", "private-row")
+	n.set("t", failingMincs)
+	n.fill("t", 0, 10)
+	wantRaised[*admin.Refused](t, n.flushOnce("t"))
+
+	grace, endGrace := context.WithCancel(n.ctx)
+	defer endGrace()
+	stopped := make(chan error, 1)
+	go func() { stopped <- n.server.Shutdown(grace) }()
+	eventually(t, "the healthy tablet alone has closed", func() bool {
+		page := n.wantPage(http.MethodGet, "root", rootPassword, http.StatusOK)
+		return strings.Contains(page, "1 of 2 tablets open") && strings.Contains(page, "Minor compactions fail in t")
+	})
+	endGrace()
+	wantError(t, <-stopped, "table t")
+}
