@@ -58,12 +58,18 @@ type serveProcess struct {
 // launchServe starts a process, which is killed when the test ends.
 func launchServe(t *testing.T, dataDir string, flags ...string) *serveProcess {
 	t.Helper()
+	return launchServeWith(t, nil, dataDir, flags...)
+}
+
+// launchServeWith adds NAME=VALUE pairs to the process's environment.
+func launchServeWith(t *testing.T, environment []string, dataDir string, flags ...string) *serveProcess {
+	t.Helper()
 	program, err := buildProgram()
 	must(t, err)
 	p := &serveProcess{node: &node{t: t, ctx: t.Context(), log: newLogBuffer(t)}, firstLine: make(chan string, 1), exited: make(chan struct{})}
 	p.command = exec.CommandContext(t.Context(), program,
 		append([]string{"serve", "--data-dir", dataDir, "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"}, flags...)...)
-	p.command.Env, p.command.Stderr = []string{"TABLETD_ROOT_PASSWORD=" + rootPassword}, p.log
+	p.command.Env, p.command.Stderr = append(environment, "TABLETD_ROOT_PASSWORD="+rootPassword), p.log
 	stdout, err := p.command.StdoutPipe()
 	must(t, err)
 	must(t, p.command.Start())
@@ -80,7 +86,12 @@ func launchServe(t *testing.T, dataDir string, flags ...string) *serveProcess {
 // startServe starts a process, waits until it is ready, and logs in.
 func startServe(t *testing.T, dataDir string, flags ...string) *serveProcess {
 	t.Helper()
-	p := launchServe(t, dataDir, flags...)
+	return launchServe(t, dataDir, flags...).awaitReady()
+}
+
+func (p *serveProcess) awaitReady() *serveProcess {
+	t := p.t
+	t.Helper()
 	eventually(t, "the server prints its addresses", func() bool { return len(p.firstLine) > 0 })
 	var addresses struct{ Thrift, HTTP string }
 	must(t, json.Unmarshal([]byte(<-p.firstLine), &addresses))

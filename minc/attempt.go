@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"tabletd/internal/guard"
+	"tabletd/internal/tracing"
 )
 
 // Tablet is what an attempt needs of a tablet.
@@ -48,6 +49,8 @@ type attempt struct {
 	class  class
 	number uint64
 	cancel context.CancelCauseFunc
+	// callers are the traces that wait for it.
+	callers tracing.Callers
 	// slow says that it has given up its worker.
 	slow bool
 	// outdated says that the configuration has changed since it began.
@@ -58,20 +61,36 @@ type attempt struct {
 
 func (a *attempt) spill() bool { return a.class == classSpill }
 
+func (a *attempt) name() string {
+	if a.spill() {
+		return "spill"
+	}
+	return "minc"
+}
+
 // run is the guarded region. Only Write can hang, so only it gets a goroutine
-// of its own.
-func (a *attempt) run(ctx context.Context) error {
-	reservation, err := a.task.tablet.Reserve(ctx, a.spill())
-	if err != nil || reservation == nil {
+// of its own. needless says that there was nothing to do.
+func (a *attempt) run(ctx context.Context) (needless bool, err error) {
+	var reservation Reservation
+	// The tablet gets the attempt's own span, to put its name on.
+	err = tracing.Step(ctx, "reserve", func(context.Context) (err error) {
+		reservation, err = a.task.tablet.Reserve(ctx, a.spill())
 		return err
+	})
+	if err != nil || reservation == nil {
+		return err == nil, err
 	}
 	defer reservation.Release()
 
-	output, err := a.write(ctx, reservation)
-	if err != nil {
+	var output Output
+	err = tracing.Step(ctx, "write", func(ctx context.Context) (err error) {
+		output, err = a.write(ctx, reservation)
 		return err
+	})
+	if err != nil {
+		return false, err
 	}
-	return output.Commit(ctx)
+	return false, tracing.Step(ctx, "commit", output.Commit)
 }
 
 func (a *attempt) write(ctx context.Context, reservation Reservation) (Output, error) {

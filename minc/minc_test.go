@@ -104,10 +104,12 @@ func run(t *testing.T, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t}
 		f.pool = NewPool(4, &f.limits)
-		f.group = f.pool.NewGroup(func(_ bool, cause *Error) {
+		f.group = f.pool.NewGroup(t.Context(), func(_ context.Context, o Outcome) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			f.reasons = append(f.reasons, cause.Reason)
+			if o.Cause != nil {
+				f.reasons = append(f.reasons, o.Cause.Reason)
+			}
 		})
 		test(t, f)
 	})
@@ -270,7 +272,7 @@ func TestARepairCancelsAStalledAttemptWithoutCountingIt(t *testing.T) {
 func TestStalledTablesLeaveWorkersForOthers(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		for range 10 {
-			group := f.pool.NewGroup(func(bool, *Error) {})
+			group := f.pool.NewGroup(t.Context(), func(context.Context, Outcome) {})
 			for range 20 {
 				f.task(group, &fakeTablet{write: stall}).Request()
 			}

@@ -50,10 +50,21 @@ type Pool struct {
 	// waiting holds the groups with queued tasks, least recently served first.
 	waiting       []*Group
 	busy, retries int // workers in use, and those of them that failing tasks have
+	running       int // attempts, whether or not they still have a worker
 }
 
 // NewPool returns a pool with that many workers. It starts no goroutine.
 func NewPool(workers int, limits Limits) *Pool { return &Pool{workers: workers, limits: limits} }
+
+// Load returns how many mincs and spills wait for a worker, and how many run.
+func (p *Pool) Load() (queued, running int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, g := range p.waiting {
+		queued += g.queued
+	}
+	return queued, p.running
+}
 
 // Wait waits for the attempts of stopped tasks to end, abandoned code aside.
 func (p *Pool) Wait(ctx context.Context) error {
@@ -70,7 +81,8 @@ func (p *Pool) Wait(ctx context.Context) error {
 // Group is the tasks of one table.
 type Group struct {
 	pool     *Pool
-	observe  func(spill bool, cause *Error)
+	base     context.Context
+	observe  func(context.Context, Outcome)
 	troubled atomic.Bool
 	// catchingUp counts the tasks that are.
 	catchingUp atomic.Int32
@@ -95,10 +107,21 @@ type tally struct {
 	abandoned, forgiven int
 }
 
-// NewGroup returns a group that reports each failed attempt to observe.
-func (p *Pool) NewGroup(observe func(spill bool, cause *Error)) *Group {
+// Outcome is how an attempt went.
+type Outcome struct {
+	Spill bool
+	// Waited is its time in the queue, and Took its time since.
+	Waited, Took time.Duration
+	// Cause is nil if it worked.
+	Cause *Error
+}
+
+// NewGroup returns a group whose attempts have the values of ctx. It reports each
+// one to observe, unless it was cancelled or found nothing to do.
+func (p *Pool) NewGroup(ctx context.Context, observe func(context.Context, Outcome)) *Group {
 	return &Group{
 		pool:        p,
+		base:        context.WithoutCancel(ctx),
 		observe:     observe,
 		running:     map[*attempt]struct{}{},
 		failing:     map[*Task]struct{}{},
@@ -213,6 +236,7 @@ func (p *Pool) dispatchLocked() {
 			a := task.startLocked()
 			g.running[a] = struct{}{}
 			g.tally(a.spill()).running++
+			p.running++
 			p.holdWorkerLocked(a, +1)
 		}
 	}
@@ -253,6 +277,7 @@ func (p *Pool) endedLocked(a *attempt) {
 	delete(g.running, a)
 	n := g.tally(a.spill())
 	n.running--
+	p.running--
 	if a.slow {
 		n.slow--
 	} else {

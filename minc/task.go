@@ -9,6 +9,7 @@ import (
 
 	"tabletd/internal/guard"
 	"tabletd/internal/signal"
+	"tabletd/internal/tracing"
 )
 
 const (
@@ -29,6 +30,7 @@ type Task struct {
 	// holds a gate meanwhile.
 	prompted, urgent      bool
 	mincAfter, spillAfter time.Time
+	callers               tracing.Callers // of the next minc
 	// catchingUp says that a minc made way for a spill, and none has ended since.
 	catchingUp bool
 
@@ -36,7 +38,9 @@ type Task struct {
 	queued  *list.Element
 	running *attempt
 	backoff *time.Timer
-	class   class // of the queue it is in
+	// class is that of the queue it is in, and queuedAt when it began to wait.
+	class    class
+	queuedAt time.Time
 
 	// The numbers of the latest mincs to start, work and fail.
 	started, succeeded, failed uint64
@@ -90,6 +94,7 @@ func (t *Task) Flush(ctx context.Context, urgent bool) error {
 	t.change(func() {
 		t.wantMinc, t.prompted = true, true
 		t.urgent = t.urgent || urgent
+		t.callers.Add(ctx)
 		first = t.started + 1
 	})
 	return t.await(ctx, func() (bool, error) {
@@ -163,7 +168,11 @@ func (t *Task) placeLocked() {
 		t.backoff.Stop()
 		t.backoff = nil
 	}
-	class, wait := t.nextLocked(time.Now())
+	now := time.Now()
+	class, wait := t.nextLocked(now)
+	if t.queued == nil {
+		t.queuedAt = now
+	}
 	if t.queued != nil && class != t.class {
 		t.group.dequeueLocked(t)
 	}
@@ -198,7 +207,7 @@ func (t *Task) nextLocked(now time.Time) (next class, wait time.Duration) {
 }
 
 func (t *Task) startLocked() *attempt {
-	ctx, cancel := context.WithCancelCause(context.Background())
+	ctx, cancel := context.WithCancelCause(t.group.base)
 	a := &attempt{task: t, class: t.class, cancel: cancel}
 	t.running = a
 	if a.spill() {
@@ -207,19 +216,33 @@ func (t *Task) startLocked() *attempt {
 		t.started++
 		a.number = t.started
 		t.wantMinc, t.prompted, t.urgent = false, false, false
+		a.callers, t.callers = t.callers, nil
 	}
 	pool := t.group.pool
 	pool.attempts.Add(1)
-	guard.Go(func() error { return a.run(ctx) }, func(err error) {
+	began := time.Now()
+	outcome := Outcome{Spill: a.spill(), Waited: began.Sub(t.queuedAt)}
+	var span tracing.Span
+	var needless bool
+	guard.Go(func() (err error) {
+		ctx, span = a.callers.Start(ctx, a.name())
+		needless, err = a.run(ctx)
+		return err
+	}, func(err error) {
 		defer pool.attempts.Done()
 		cancelled := err != nil && (errors.Is(err, errCancelled) || ctx.Err() != nil)
 		cancel(errCancelled) // tells abandoned code to end
-		var cause *Error
-		if err != nil && !cancelled {
-			cause = Classify(err)
-			t.group.observe(a.spill(), cause)
+		if cancelled {
+			err = nil
+		} else if err != nil {
+			outcome.Cause = Classify(err)
+			span.Fail(string(outcome.Cause.Reason))
 		}
-		t.change(func() { t.endLocked(a, cause, cancelled) })
+		if outcome.Took = time.Since(began); !cancelled && !needless {
+			t.group.observe(ctx, outcome)
+		}
+		span.End(err)
+		t.change(func() { t.endLocked(a, outcome.Cause, cancelled) })
 		t.ended.Notify()
 	})
 	return a
@@ -237,6 +260,9 @@ func (t *Task) endLocked(a *attempt, cause *Error, cancelled bool) {
 	case cancelled:
 		t.wantMinc = true
 		t.urgent = t.urgent || a.class == classUrgent
+		if len(t.callers) == 0 {
+			t.callers = a.callers
+		}
 	case a.spill() && cause != nil:
 		t.group.spillErrors[t], t.spillAfter = cause, now.Add(spillBackoff)
 		// Its commit may yet take effect, and then nobody would ask for the spill that clears this.

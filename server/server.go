@@ -21,12 +21,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"go.opentelemetry.io/otel/trace"
 
 	"tabletd/internal/config"
 	"tabletd/internal/datadir"
 	"tabletd/internal/guard"
 	"tabletd/internal/manager"
 	"tabletd/internal/rpc"
+	"tabletd/internal/tracing"
 	"tabletd/internal/tserver"
 	"tabletd/internal/web"
 	"tabletd/iterator"
@@ -62,6 +64,10 @@ type Options struct {
 	Registry *iterator.Registry
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
+	// TracerProvider gets the spans of calls, closes and compactions, and stays the
+	// program's to shut down. With nil nothing is traced: OpenTelemetry's global
+	// provider is neither read nor set.
+	TracerProvider trace.TracerProvider
 	// FS carries all the server's storage I/O. It defaults to volume.Local().
 	FS volume.FS
 }
@@ -132,7 +138,9 @@ func (s *Server) start(ctx context.Context, o Options) error {
 	for _, missing := range volumes.Missing {
 		o.Logger.Error("a volume is left out", "error", missing)
 	}
-	host, err := tserver.New(ctx, tserver.Options{Dir: dir, Volumes: volumes, Site: o.Properties, Registry: o.Registry, Logger: o.Logger})
+	host, err := tserver.New(ctx, tserver.Options{
+		Dir: dir, Volumes: volumes, Site: o.Properties, Registry: o.Registry, Logger: o.Logger, Traces: o.TracerProvider,
+	})
 	if err != nil {
 		return err
 	}
@@ -145,7 +153,7 @@ func (s *Server) start(ctx context.Context, o Options) error {
 	})
 	s.onStop(func(context.Context) error { tables.Close(); return nil })
 	// Calls are taken during recovery, so that no table waits for another's.
-	calls := rpc.New(rpc.Options{Manager: tables, Limits: limits, Logger: o.Logger, Metrics: metrics, TLS: tlsConfig})
+	calls := rpc.New(rpc.Options{Manager: tables, Limits: limits, Logger: o.Logger, Metrics: metrics, Traces: o.TracerProvider, TLS: tlsConfig})
 	s.serve("Thrift", func() error { return calls.Serve(thriftListener) }, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callGrace)
 		defer cancel()
@@ -163,6 +171,9 @@ func (s *Server) start(ctx context.Context, o Options) error {
 func (o *Options) setDefaults() {
 	o.Listen, o.HTTPListen = cmp.Or(o.Listen, anyLoopbackPort), cmp.Or(o.HTTPListen, anyLoopbackPort)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if o.TracerProvider != nil {
+		o.Logger = tracing.Logger(o.Logger)
+	}
 	if o.Registry == nil {
 		o.Registry = iterator.NewRegistry()
 	}

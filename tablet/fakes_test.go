@@ -48,7 +48,7 @@ func run(t *testing.T, test func(*testing.T, *world)) {
 func (w *world) newTablet(logical bool) *Tablet {
 	tablet := New(Config{
 		ID: 7, LogicalTime: logical, FlushedSeq: w.flushedSeq, Files: w.flushed,
-		Log: w, Store: w, Budget: w, Mincs: minc.NewPool(1, w).NewGroup(func(bool, *minc.Error) {}),
+		Log: w, Store: w, Budget: w, Mincs: minc.NewPool(1, w).NewGroup(context.Background(), func(context.Context, minc.Outcome) {}),
 	})
 	w.t.Cleanup(tablet.Halt)
 	return tablet

@@ -114,7 +114,8 @@ type memory struct {
 	cells *memtable.Table
 	bytes int64
 	// anchor is its oldest write in this run's log, if any.
-	anchor Entry
+	anchor  Entry
+	created time.Time
 	// readers counts its snapshots, which keep it after it is freed.
 	readers atomic.Int64
 	freed   atomic.Bool
@@ -159,7 +160,8 @@ type Status struct {
 	// OldestSegment is the oldest of this run's log segments that its memtables
 	// need, or 0.
 	OldestSegment uint64
-	LastWrite     time.Time
+	// OldestWrite is zero if no write is in memory.
+	OldestWrite, LastWrite time.Time
 }
 
 // Status describes the tablet.
@@ -172,6 +174,7 @@ func (t *Tablet) Status() Status {
 	}
 	for m := range t.newestFirstLocked {
 		s.MemoryBytes += m.bytes
+		s.OldestWrite = m.created
 		if m.anchor != nil {
 			s.OldestSegment = m.anchor.Segment()
 		}

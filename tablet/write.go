@@ -195,7 +195,7 @@ func (t *Tablet) applyNext() bool {
 
 func (t *Tablet) activeLocked() *memory {
 	if t.mu.active == nil {
-		t.mu.active = &memory{cells: memtable.New()}
+		t.mu.active = &memory{cells: memtable.New(), created: time.Now()}
 	}
 	return t.mu.active
 }

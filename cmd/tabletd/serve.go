@@ -34,7 +34,8 @@ type serveCommand struct {
 func (*serveCommand) Help() string {
 	return "Once ready, it prints its addresses as one line of JSON. SIGINT or SIGTERM shuts it down; a second one ends it at once.\n\n" +
 		"TABLETD_ROOT_PASSWORD sets root's password at the first start; without it, one is generated into the data directory. " +
-		"TABLETD_SHARED_SECRET is accepted from clients in place of a login."
+		"TABLETD_SHARED_SECRET is accepted from clients in place of a login. " +
+		"OTEL_EXPORTER_OTLP_ENDPOINT turns on traces."
 }
 
 func (c *serveCommand) Run(ctx context.Context, out io.Writer) error {
@@ -48,8 +49,10 @@ func (c *serveCommand) Run(ctx context.Context, out io.Writer) error {
 	if _, err := os.Stat(passwordFile); err == nil { // a first start names it as it writes it
 		logger.Info("the password generated for root is kept in a file", "file", passwordFile)
 	}
+	traces, stopTraces := exportTraces(ctx, logger)
+	defer stopTraces()
 	s, err := server.Start(ctx, server.Options{
-		DataDir: c.DataDir, Listen: c.Listen, HTTPListen: c.HTTPListen, Properties: properties, Logger: logger,
+		DataDir: c.DataDir, Listen: c.Listen, HTTPListen: c.HTTPListen, Properties: properties, Logger: logger, TracerProvider: traces,
 		RootPassword: os.Getenv("TABLETD_ROOT_PASSWORD"), SharedSecret: os.Getenv("TABLETD_SHARED_SECRET"),
 	})
 	switch {

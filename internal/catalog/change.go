@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"tabletd/internal/tracing"
 )
 
 const (
@@ -94,7 +96,8 @@ func (c *Catalog) Commit(ctx context.Context, change Change) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if err := run.write(ctx, step, i == len(run.plan.steps)-1); err != nil {
+		decisive := i == len(run.plan.steps)-1
+		if err := tracing.Step(ctx, "catalog write", func(ctx context.Context) error { return run.write(ctx, step, decisive) }); err != nil {
 			return err
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"tabletd/internal/config"
 	"tabletd/internal/source"
 	"tabletd/internal/sstable"
+	"tabletd/internal/tracing"
 	"tabletd/iterator"
 	"tabletd/minc"
 	"tabletd/volume"
@@ -82,7 +83,7 @@ func Write(ctx context.Context, job Job) (info sstable.Info, err error) {
 		return sstable.Info{}, err
 	}
 	if info, err = r.file.Finish(); err == nil {
-		err = r.object.Commit()
+		err = tracing.Step(ctx, "sync file", func(context.Context) error { return r.object.Commit() })
 	}
 	return info, r.ioError(err)
 }

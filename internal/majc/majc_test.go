@@ -41,7 +41,11 @@ func TestAFailedMajcIsCountedAndRetried(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var runs, failures atomic.Int32
 		pool := NewPool(1, func() time.Duration { return time.Minute })
-		task := pool.NewGroup(func(*minc.Error) { failures.Add(1) }).NewTask(func(ctx context.Context, _ func()) (bool, error) {
+		task := pool.NewGroup(t.Context(), func(_ context.Context, o minc.Outcome) {
+			if o.Cause != nil {
+				failures.Add(1)
+			}
+		}).NewTask(func(ctx context.Context, _ func()) (bool, error) {
 			switch runs.Add(1) {
 			case 1:
 				return false, errors.New("broken")
@@ -69,13 +73,13 @@ func TestHungMajcsAreBoundedAndLeaveWorkers(t *testing.T) {
 		defer close(end)
 		var hung, done atomic.Int32
 		pool := NewPool(2, func() time.Duration { return time.Minute })
-		broken := pool.NewGroup(func(*minc.Error) {})
+		broken := pool.NewGroup(t.Context(), func(context.Context, minc.Outcome) {})
 		for range 50 {
 			task := broken.NewTask(func(context.Context, func()) (bool, error) { hung.Add(1); <-end; return false, nil })
 			defer task.Stop()
 			task.Request()
 		}
-		pool.NewGroup(nil).NewTask(func(context.Context, func()) (bool, error) { done.Add(1); return false, nil }).Request()
+		pool.NewGroup(t.Context(), nil).NewTask(func(context.Context, func()) (bool, error) { done.Add(1); return false, nil }).Request()
 		if time.Sleep(2 * slowAfter); done.Load() != 1 {
 			t.Fatal("the healthy table's majc is still waiting")
 		}

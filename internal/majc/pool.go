@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tabletd/internal/guard"
+	"tabletd/internal/tracing"
 	"tabletd/minc"
 )
 
@@ -37,7 +38,8 @@ type Pool struct {
 
 	mu    sync.Mutex
 	queue []*Task
-	busy  int
+	// busy counts workers in use, and running the majcs, slow ones too.
+	busy, running int
 }
 
 // NewPool returns a pool with that many workers. It starts no goroutine.
@@ -48,17 +50,18 @@ func NewPool(workers int, stallTimeout func() time.Duration) *Pool {
 // Wait waits for the majcs of stopped tasks to end or be abandoned.
 func (p *Pool) Wait() { p.supervisors.Wait() }
 
-// Queued returns the number of tasks that wait for a worker.
-func (p *Pool) Queued() int {
+// Load returns how many majcs wait for a worker, and how many run.
+func (p *Pool) Load() (queued, running int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.queue)
+	return len(p.queue), p.running
 }
 
 // Group is the tasks of one table.
 type Group struct {
 	pool    *Pool
-	observe func(*minc.Error)
+	base    context.Context
+	observe func(context.Context, minc.Outcome)
 	// Pool.mu guards these. forgiven is how many of the lingering majcs date from
 	// an earlier configuration.
 	busy, lingering, forgiven int
@@ -68,8 +71,11 @@ func (g *Group) mayStartLocked() bool {
 	return g.lingering-g.forgiven < maxLingering && g.lingering < maxLingeringEver
 }
 
-// NewGroup returns a group that reports each failure to observe.
-func (p *Pool) NewGroup(observe func(*minc.Error)) *Group { return &Group{pool: p, observe: observe} }
+// NewGroup returns a group whose majcs have the values of ctx. It reports each one
+// to observe, unless it was cancelled or found nothing to do.
+func (p *Pool) NewGroup(ctx context.Context, observe func(context.Context, minc.Outcome)) *Group {
+	return &Group{pool: p, base: context.WithoutCancel(ctx), observe: observe}
+}
 
 // Task runs one tablet's majcs.
 type Task struct {
@@ -78,6 +84,7 @@ type Task struct {
 
 	// Pool.mu guards the rest.
 	wanted, queued, stopped bool
+	queuedAt                time.Time
 	// outdated says that the configuration has changed since the running majc began.
 	outdated bool
 	cancel   context.CancelCauseFunc // set while it runs
@@ -137,7 +144,7 @@ func (t *Task) change(edit func()) {
 	defer p.mu.Unlock()
 	edit()
 	if t.wanted && !t.stopped && !t.queued && t.cancel == nil && t.backoff == nil {
-		t.queued, p.queue = true, append(p.queue, t)
+		t.queued, t.queuedAt, p.queue = true, time.Now(), append(p.queue, t)
 	}
 	p.dispatchLocked()
 }
@@ -158,16 +165,19 @@ func (p *Pool) dispatchLocked() {
 		if t.stopped {
 			continue
 		}
-		ctx, cancel := context.WithCancelCause(context.Background())
+		ctx, cancel := context.WithCancelCause(t.group.base)
 		t.wanted, t.outdated, t.cancel = false, false, cancel
 		p.busy++
 		t.group.busy++
-		p.supervisors.Go(func() { t.supervise(ctx, cancel) })
+		p.running++
+		waited := time.Since(t.queuedAt)
+		p.supervisors.Go(func() { t.supervise(ctx, cancel, waited) })
 	}
 }
 
-func (t *Task) supervise(ctx context.Context, cancel context.CancelCauseFunc) {
-	g, p := t.group, t.group.pool
+func (t *Task) supervise(ctx context.Context, cancel context.CancelCauseFunc, waited time.Duration) {
+	g, p, began := t.group, t.group.pool, time.Now()
+	ctx, span := tracing.Start(ctx, "majc")
 	var progress guard.Progress
 	idle := progress.Watch()
 	// The work holds a worker until it is slow or abandoned, and then lingers
@@ -203,15 +213,22 @@ func (t *Task) supervise(ctx context.Context, cancel context.CancelCauseFunc) {
 	})
 	cancelled := ctx.Err() != nil
 	cancel(errCancelled)
-	var cause *minc.Error
-	if err != nil && !cancelled {
-		cause = minc.Classify(err)
-		g.observe(cause)
+	outcome := minc.Outcome{Waited: waited, Took: time.Since(began)}
+	if cancelled {
+		err = nil
+	} else if err != nil {
+		outcome.Cause = minc.Classify(err)
+		span.Fail(string(outcome.Cause.Reason))
 	}
+	if !cancelled && (err != nil || again) {
+		g.observe(ctx, outcome)
+	}
+	span.End(err)
 	t.change(func() {
 		linger()
 		t.cancel = nil
-		t.noteLocked(cause)
+		p.running--
+		t.noteLocked(outcome.Cause)
 	})
 }
 

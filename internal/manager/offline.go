@@ -44,7 +44,7 @@ func (m *Manager) OfflineTable(ctx context.Context, who security.Principal, name
 	ctx, cancel := context.WithTimeout(ctx, offlineAttemptTime)
 	defer cancel()
 	if err := m.host.Offline(ctx, p.table.ID, 0, goingOffline); err != nil {
-		m.log.Warn("the table will go offline once its tablets can close", "table", name, "cause", guard.Redact(err))
+		m.log.WarnContext(ctx, "the table will go offline once its tablets can close", "table", name, "cause", guard.Redact(err))
 	}
 	return nil
 }

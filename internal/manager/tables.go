@@ -98,7 +98,7 @@ func (m *Manager) CreateTable(ctx context.Context, who security.Principal, name 
 }
 
 func (m *Manager) hostNewTable(ctx context.Context, t *catalog.Table, name string) error {
-	m.log.Info("created a table", "table", name, "id", t.ID)
+	m.log.InfoContext(ctx, "created a table", "table", name, "id", t.ID)
 	if err := m.host.Sync(ctx, t.ID); err != nil && !errors.Is(err, tserver.ErrTableGone) {
 		return fmt.Errorf("table %s was created, but is not served yet: %w", name, err)
 	}
@@ -130,7 +130,7 @@ func (m *Manager) DeleteTable(ctx context.Context, who security.Principal, name 
 	if err != nil {
 		return err
 	}
-	m.log.Info("deleted a table", "table", name, "id", p.table.ID, "user", who.Name())
+	m.log.InfoContext(ctx, "deleted a table", "table", name, "id", p.table.ID, "user", who.Name())
 	m.sync(ctx, p.table)
 	return nil
 }

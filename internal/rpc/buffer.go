@@ -192,7 +192,7 @@ func (w *writer) free(ctx context.Context) {
 	if n := len(w.buffer); n > 0 {
 		if err := w.write(ctx, nil); err != nil {
 			w.all.lost.Add(1)
-			w.all.log.Warn("could not write the unacknowledged updates of a writer that was never closed",
+			w.all.log.WarnContext(ctx, "could not write the unacknowledged updates of a writer that was never closed",
 				"table", w.to.Table(), "mutations", n, "cause", guard.Redact(err))
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/otel/trace"
 
 	"tabletd/internal/config"
 	"tabletd/internal/manager"
@@ -37,6 +38,8 @@ type Options struct {
 	Limits  config.Server
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
+	// Traces, if not nil, gets a span for each call.
+	Traces trace.TracerProvider
 	// TLS, if not nil, is required of every client.
 	TLS *tls.Config
 }
@@ -78,6 +81,7 @@ func New(o Options) *Server {
 		MaxFrameBytes:  o.Limits.MaxFrameBytes,
 		MaxConnections: o.Limits.MaxConnections,
 		Logger:         o.Logger,
+		Traces:         o.Traces,
 		Observe:        newMetrics(o.Metrics).observe,
 		UpdateLost:     func(id string, cause error) { _ = h.writers.update(life, id, nil, cause) }, // the connection is told too
 	})

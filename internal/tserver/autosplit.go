@@ -42,7 +42,7 @@ func (h *hosted) startSplit() {
 		searched := h.record()
 		err := h.splitBySize(ctx)
 		if err != nil && !moved(err) && ctx.Err() == nil && h.Mincs().Failure() == nil {
-			h.table.noteFailure("a split by size failed", counter{metric: splitFailed}, minc.Classify(err))
+			h.table.noteFailure(ctx, "a split by size failed", counter{metric: splitFailed}, minc.Classify(err))
 		}
 		h.mu.Lock()
 		if h.mu.splitting = false; err != nil {

@@ -134,7 +134,7 @@ func (s *Server) BeginBackup(ctx context.Context) (_ *Backup, err error) {
 	if !s.goBackground(func(context.Context) { s.expireBackup(watch, info.ID, b, info.Idle) }) {
 		return nil, ErrStopping
 	}
-	s.logger.Info("a backup began", "pieces", len(pieces))
+	s.logger.InfoContext(ctx, "a backup began", "pieces", len(pieces))
 	return info, nil
 }
 

@@ -121,7 +121,7 @@ func (t *table) admit(ctx context.Context, d cell.Durability) error {
 	}
 	b.held.Add(1)
 	defer b.held.Add(-1)
-	t.count(counter{metric: writesHeld})
+	defer t.noteHeld()()
 	for {
 		freed := b.freed.Next()
 		o := t.obstacle(d)
@@ -138,6 +138,13 @@ func (t *table) admit(ctx context.Context, d cell.Durability) error {
 			return err
 		}
 	}
+}
+
+// noteHeld counts a write that waits, until it calls over.
+func (t *table) noteHeld() (over func()) {
+	t.count(counter{metric: writesHeld})
+	t.held.Add(1)
+	return func() { t.held.Add(-1) }
 }
 
 func (o obstacle) await(ctx context.Context, b *budget, freed <-chan struct{}) error {

@@ -9,6 +9,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/tracing"
 	"tabletd/tablet"
 )
 
@@ -41,6 +42,21 @@ type closing struct {
 }
 
 func (s *Server) close(ctx context.Context, c closing) error {
+	return s.closeStep(ctx, c.operation, c.tablets, func(ctx context.Context) error { return s.initiateClose(ctx, c) })
+}
+
+// closeStep traces a close, or a part of one, and counts its refusal.
+func (s *Server) closeStep(ctx context.Context, op operation, tablets []*hosted, step func(context.Context) error) error {
+	return tracing.Step(tracing.With(ctx, s.traces), "close", func(ctx context.Context) error {
+		tracing.Annotate(ctx, tracing.Operation.String(string(op)), tracing.Tablets.Int(len(tablets)))
+		if len(tablets) > 0 {
+			tablets[0].nameSpan(ctx)
+		}
+		return refuse(ctx, op, tablets, step(ctx))
+	})
+}
+
+func (s *Server) initiateClose(ctx context.Context, c closing) error {
 	tablets := make([]*tablet.Tablet, len(c.tablets))
 	ids := make([]catalog.TabletID, len(c.tablets))
 	for i, h := range c.tablets {
@@ -54,7 +70,7 @@ func (s *Server) close(ctx context.Context, c closing) error {
 	}
 	// Half the hold time, so that a refused close lets its writers go on without an error.
 	gateTimeout := max(s.limits().HoldTimeout/2, minWait)
-	err := tablet.InitiateClose(ctx, tablets, gateTimeout, func(ctx context.Context, settled func(bool)) error {
+	return tablet.InitiateClose(ctx, tablets, gateTimeout, func(ctx context.Context, settled func(bool)) error {
 		if c.prepare != nil {
 			c.prepare(ctx)
 		}
@@ -83,7 +99,6 @@ func (s *Server) close(ctx context.Context, c closing) error {
 			},
 		})
 	})
-	return refuse(ctx, c.operation, c.tablets, err)
 }
 
 // refuse counts and words the error of a close, if it is a refusal.
@@ -106,6 +121,10 @@ func (h *hosted) release(ctx context.Context, op operation) error {
 		record := e.Update(e.Tablets[0])
 		record.Owner, record.Logs, record.Unloaded = "", nil, op == opUnload
 		return nil
+	}, applied: func() {
+		h.server.mu.Lock()
+		defer h.server.mu.Unlock()
+		h.table.unloadedAt[h.id] = time.Now()
 	}})
 }
 
@@ -134,8 +153,8 @@ func (s *Server) Unload(ctx context.Context, id catalog.TableID, row []byte, wai
 		// Tablets close one by one. Flushing them all first keeps a refusal from leaving
 		// the healthy ones out of service.
 		if len(tablets) > 1 {
-			if err := flushAll(ctx, tablets); err != nil {
-				return tablets, refuse(ctx, opUnload, tablets, err)
+			if err := s.closeStep(ctx, opUnload, tablets, func(ctx context.Context) error { return flushAll(ctx, tablets) }); err != nil {
+				return tablets, err
 			}
 		}
 		return tablets, forAll(tablets, tabletsAtOnce, func(h *hosted) error { return h.release(ctx, opUnload) })

@@ -10,6 +10,7 @@ import (
 	"tabletd/internal/compact"
 	"tabletd/internal/config"
 	"tabletd/internal/datadir"
+	"tabletd/internal/tracing"
 	"tabletd/iterator"
 	"tabletd/volume"
 )
@@ -57,7 +58,11 @@ func (c *compaction) write(ctx context.Context, age uint64, progress func(), inp
 		job.Table = c.table
 		job.Stack = func(source func() (iterator.Iterator, error)) (iterator.Iterator, error) {
 			env := iterator.Env{Context: ctx, Scope: c.scope, FullMajc: c.full, TableID: string(h.table.id)}
-			stack, err := s.registry.Build(env, c.settings.iteratorProperties, c.iterators, source)
+			var stack iterator.Iterator
+			err := tracing.Step(ctx, "build iterators", func(context.Context) (err error) {
+				stack, err = s.registry.Build(env, c.settings.iteratorProperties, c.iterators, source)
+				return err
+			})
 			if err != nil {
 				return nil, err
 			}
@@ -68,6 +73,7 @@ func (c *compaction) write(ctx context.Context, age uint64, progress func(), inp
 	if err != nil || info.Entries == 0 {
 		return nil, err
 	}
+	tracing.Annotate(ctx, tracing.Volume.String(string(c.output.Volume)), tracing.Entries.Int64(info.Entries), tracing.Bytes.Int64(info.Bytes))
 	return []catalog.Ref{{File: c.output, Size: info.Bytes, Bytes: info.Bytes, Rows: catalog.Rows(h.rows), Age: age, Raw: c.spill}}, nil
 }
 
@@ -75,7 +81,11 @@ func (c *compaction) choose(ctx context.Context) (_ volume.Volume, name string, 
 	s := c.hosted.server
 	v := s.volumes.Log
 	if !c.spill {
-		if v, err = s.chooseVolume(ctx, c.settings); err != nil {
+		err = tracing.Step(ctx, "choose volume", func(ctx context.Context) (err error) {
+			v, err = s.chooseVolume(ctx, c.settings)
+			return err
+		})
+		if err != nil {
 			return nil, "", err
 		}
 	}

@@ -1,6 +1,7 @@
 package tserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"tabletd/cell"
 	"tabletd/internal/catalog"
 	"tabletd/internal/majc"
+	"tabletd/internal/tracing"
 	"tabletd/tablet"
 )
 
@@ -35,6 +37,9 @@ type hosted struct {
 		sync.Mutex
 		// spilledBytes is the tablet's share of the table's.
 		spilledBytes int64
+		// oldestSpilled is the time of the oldest write in a spill, or of the load
+		// that found spills. It is zero if there are none.
+		oldestSpilled time.Time
 		// userCompaction is the request that the running majc serves, or 0.
 		userCompaction uint64
 		splitting      bool
@@ -67,6 +72,11 @@ func (h *hosted) pin(record *catalog.Tablet) *fileSet {
 // record is nil once the tablet is split, merged or deleted.
 func (h *hosted) record() *catalog.Tablet { return h.server.catalog.Tablet(h.id) }
 
+// nameSpan says which tablet the context's span is about.
+func (h *hosted) nameSpan(ctx context.Context) {
+	tracing.Annotate(ctx, tracing.Table.String(h.table.name()), tracing.Tablet.String(h.id.String()))
+}
+
 // host opens a tablet whose record now names this run, and publishes it.
 func (h *hosted) host(record *catalog.Tablet) {
 	s := h.server
@@ -80,6 +90,7 @@ func (h *hosted) host(record *catalog.Tablet) {
 	if wanted {
 		s.mu.hosted[h.id], h.table.tablets[h.id] = h, h
 		delete(s.mu.failed, h.id)
+		delete(h.table.unloadedAt, h.id)
 	}
 	s.mu.Unlock()
 	if !wanted {
@@ -110,10 +121,14 @@ func (h *hosted) unhost() {
 	h.mu.Unlock()
 }
 
+// noteSpills comes before the memory that was spilled is freed.
 func (h *hosted) noteSpills(record *catalog.Tablet) {
-	bytes := catalog.TotalBytes(record.Spills())
+	bytes, oldestInMemory := catalog.TotalBytes(record.Spills()), h.Status().OldestWrite
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.mu.oldestSpilled = cmp.Or(h.mu.oldestSpilled, oldestInMemory, time.Now()); len(record.Spills()) == 0 {
+		h.mu.oldestSpilled = time.Time{}
+	}
 	if !h.mu.gone {
 		h.table.spilledBytes.Add(bytes - h.mu.spilledBytes)
 		h.mu.spilledBytes = bytes

@@ -173,7 +173,7 @@ func (s *Server) replay(ctx context.Context, run catalog.RunID, tablets map[cata
 		}
 	}
 	if err == nil {
-		s.logger.Info("replayed a log", "log", run, "tablets", len(tablets), "took", time.Since(began).Round(time.Millisecond))
+		s.logger.InfoContext(ctx, "replayed a log", "log", run, "tablets", len(tablets), "took", time.Since(began).Round(time.Millisecond))
 	}
 }
 
@@ -232,7 +232,7 @@ func (l *loading) fail(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	if cause := minc.Classify(err); s.endLoad(l.id, cause) {
-		l.table.noteFailure("a tablet could not be loaded", counter{metric: loadFailed}, cause)
+		l.table.noteFailure(ctx, "a tablet could not be loaded", counter{metric: loadFailed}, cause)
 	}
 	return fmt.Errorf("%w (tablet %s): %w", ErrNotLoaded, l.id, err)
 }

@@ -50,6 +50,7 @@ func pick(record *catalog.Tablet, settings *Settings) ([]catalog.Ref, bool) {
 
 // compactOnce is the tablet's majc.Work.
 func (h *hosted) compactOnce(ctx context.Context, progress func()) (again bool, err error) {
+	h.nameSpan(ctx)
 	// An earlier majc's commit may be unsettled, and its inputs gone after all.
 	if err := h.server.catalog.Await(ctx, h.id); err != nil {
 		return false, &minc.Error{Reason: minc.ReasonCatalog, Err: err}

@@ -1,6 +1,9 @@
 package tserver
 
 import (
+	"math"
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"tabletd/minc"
@@ -58,15 +61,96 @@ var (
 	spillFailed   = newPlainCounter("spill_failed_total", "Spills that failed.")
 	splitFailed   = newPlainCounter("split_failed_total", "Splits by size that failed while mincs worked.")
 	loadFailed    = newPlainCounter("load_failed_total", "Tablets that went to state error.")
-	writesHeld    = newPlainCounter("writes_held_total", "Writes that waited for memory, log space or the spill quota.")
+	writesHeld    = newPlainCounter("writes_held_total", "Writes that waited for memory, log space, the spill quota or a major compaction.")
 	writesSlowed  = newPlainCounter("writes_slowed_total", "Writes paced because major compactions were behind.")
 	writesRefused = newPlainCounter("writes_refused_total", "Writes refused after tserver.hold.time.max.")
 
-	failingDesc = describe("minc_failing_tablets", "Tablets whose latest minor compaction failed.", "table")
-	invalidDesc = describe("table_settings_invalid", "1 if a dry run of the table's settings fails.", "table")
-	spilledDesc = describe("spilled_bytes", "Bytes in spills, which await a minor compaction.", "table")
 	tabletsDesc = describe("tablets", "Tablets, by state.", "table", "state")
 )
+
+// tableGauge is a gauge with one series for each table.
+type tableGauge struct {
+	desc *prometheus.Desc
+	read func(*table, *census) float64
+}
+
+func newGauge[N int | int32 | int64 | uint64 | float64](name, help string, read func(*table, *census) N) tableGauge {
+	return tableGauge{describe(name, help, "table"), func(t *table, c *census) float64 { return float64(read(t, c)) }}
+}
+
+var tableGauges = []tableGauge{
+	newGauge("minc_failing_tablets", "Tablets whose latest minor compaction failed.",
+		func(_ *table, c *census) int { return c.failing }),
+	newGauge("minc_failing_seconds", "The longest that one of the table's tablets has been failing its minor compactions.",
+		func(_ *table, c *census) float64 { return secondsSince(c.failingSince) }),
+	newGauge("majc_failing_tablets", "Tablets whose latest major compaction failed.",
+		func(_ *table, c *census) int { return c.failingMajc }),
+	newGauge("table_settings_invalid", "1 if a dry run of the table's settings fails.",
+		func(t *table, _ *census) int {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			if t.mu.invalid != nil { // a scrape runs no users' code, so it takes the last dry run
+				return 1
+			}
+			return 0
+		}),
+	newGauge("tablet_unloaded_seconds", "The longest that one of the table's tablets has been unloaded, in this run.",
+		func(_ *table, c *census) float64 { return secondsSince(c.unloadedSince) }),
+	newGauge("oldest_unflushed_write_seconds", "The age of the oldest write in a memtable or a spill.",
+		func(_ *table, c *census) float64 { return secondsSince(c.oldestWrite) }),
+	newGauge("table_memtable_bytes", "Memory in the table's memtables.",
+		func(t *table, _ *census) int64 { return t.memoryBytes.Load() }),
+	newGauge("table_file_bytes", "An estimate of the table's bytes in files, without spills.",
+		func(_ *table, c *census) int64 { return c.fileBytes }),
+	newGauge("writes_waiting", "Writes that are held now.",
+		func(t *table, _ *census) int32 { return t.held.Load() }),
+	newGauge("spilled_bytes", "Bytes in spills, which await a minor compaction.",
+		func(t *table, _ *census) int64 { return t.spilledBytes.Load() }),
+	newGauge("spill_quota_bytes", "The spilled bytes past which the table's writes are held.",
+		func(t *table, _ *census) float64 {
+			settings, err := t.settings()
+			if err != nil {
+				return math.NaN() // it was deleted during the scrape
+			}
+			return float64(settings.SpillQuotaBytes)
+		}),
+	newGauge("wal_pinned_segments", "Segments of this run's log that the table's memtables keep from being recycled.",
+		func(t *table, c *census) uint64 {
+			if c.oldestSegment == 0 {
+				return 0
+			}
+			return max(t.server.log.Stats().Current, c.oldestSegment) - c.oldestSegment + 1
+		}),
+	newGauge("wal_old_pinning_tablets", "Tablets that keep the log of an earlier run.",
+		func(_ *table, c *census) int { return c.onOldLogs }),
+}
+
+func secondsSince(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return time.Since(t).Seconds()
+}
+
+// compactionTimes has no label for the table: its buckets would be most of a scrape.
+type compactionTimes struct{ waited, took prometheus.Histogram }
+
+func newCompactionTimes(kind, plural string) compactionTimes {
+	histogram := func(name, help string) prometheus.Histogram {
+		return prometheus.NewHistogram(prometheus.HistogramOpts{
+			Namespace: "tabletd", Subsystem: kind, Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 3, 15),
+		})
+	}
+	return compactionTimes{
+		waited: histogram("wait_seconds", "How long "+plural+" waited for a worker."),
+		took:   histogram("duration_seconds", "How long "+plural+" ran, whether they worked or failed."),
+	}
+}
+
+func (c compactionTimes) observe(o minc.Outcome) {
+	c.waited.Observe(o.Waited.Seconds())
+	c.took.Observe(o.Took.Seconds())
+}
 
 // Collectors returns the server's metrics.
 func (s *Server) Collectors() []prometheus.Collector {
@@ -79,14 +163,20 @@ func (s *Server) Collectors() []prometheus.Collector {
 			func() float64 { return float64(read()) })
 	}
 	return []prometheus.Collector{
-		tableCollector{s},
+		tableCollector{s}, newSpaceCollector(s),
+		s.mincTimes.waited, s.mincTimes.took, s.majcTimes.waited, s.majcTimes.took,
+		gauge("minc_queued", "Minor compactions and spills that wait for a worker.", func() int64 { n, _ := s.mincs.Load(); return int64(n) }),
+		gauge("minc_running", "Minor compactions and spills that run.", func() int64 { _, n := s.mincs.Load(); return int64(n) }),
+		gauge("majc_queued", "Tablets that wait for a major compaction worker.", func() int64 { n, _ := s.majcs.Load(); return int64(n) }),
+		gauge("majc_running", "Major compactions that run.", func() int64 { _, n := s.majcs.Load(); return int64(n) }),
 		gauge("minc_reserved_bytes", "Memory that running minor compactions are about to free.", s.budget.reserved.Load),
 		gauge("memtable_bytes", "Memory in memtables.", s.budget.used.Load),
 		gauge("memtable_budget_bytes", "The budget for all memtables.", func() int64 { return s.limits().MemoryBytes }),
 		gauge("wal_bytes", "Bytes in live log segments, those of earlier runs included.", s.logBytes),
+		gauge("wal_old_bytes", "Bytes in the logs of earlier runs that tablets still need.", s.cleaner.oldLogBytes.Load),
+		gauge("wal_limit_bytes", "The bytes of this run's log at which writes are held.", func() int64 { _, holdAt := logLimits(s.limits()); return holdAt }),
 		gauge("wal_anchors", "Holds on the log by backups that have yet to copy it.", s.backups.logHolders),
 		gauge("wal_tablet_anchors", "Holds on the log by memtables and by writes in flight.", func() int64 { return int64(s.log.Stats().Anchors) }),
-		gauge("majc_queued", "Tablets that wait for a major compaction worker.", func() int64 { return int64(s.majcs.Queued()) }),
 		total("wal_syncs_total", "Syncs of the log.", func() uint64 { return s.log.Stats().Syncs }),
 		total("wal_errors_total", "I/O errors in the log.", func() uint64 { return s.log.Stats().Failures }),
 		total("catalog_errors_total", "Catalog writes that failed.", s.catalog.Failures),
@@ -100,9 +190,10 @@ func (tableCollector) Describe(descs chan<- *prometheus.Desc) {
 	for _, c := range tableCounters {
 		descs <- c.desc
 	}
-	for _, desc := range []*prometheus.Desc{failingDesc, invalidDesc, spilledDesc, tabletsDesc} {
-		descs <- desc
+	for _, g := range tableGauges {
+		descs <- g.desc
 	}
+	descs <- tabletsDesc
 }
 
 func (s tableCollector) Collect(metrics chan<- prometheus.Metric) {
@@ -124,25 +215,11 @@ func (t *table) collect(name string, metrics chan<- prometheus.Metric) {
 			metrics <- prometheus.MustNewConstMetric(c.desc, prometheus.CounterValue, float64(counts[counter{c, value}]), name, value)
 		}
 	}
-	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
-		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{name}, labels...)...)
-	}
-	var failing, invalid int64
-	inState := map[string]int64{}
-	for _, tablet := range t.server.Tablets(t.id) {
-		if inState[tablet.State]++; tablet.Failure != nil && tablet.State != StateError {
-			failing++
-		}
-	}
+	census := t.census()
 	for _, state := range states {
-		gauge(tabletsDesc, inState[state], state)
+		metrics <- prometheus.MustNewConstMetric(tabletsDesc, prometheus.GaugeValue, float64(census.inState[state]), name, state)
 	}
-	t.mu.Lock()
-	if t.mu.invalid != nil { // a scrape runs no users' code, so it takes the last dry run
-		invalid = 1
+	for _, g := range tableGauges {
+		metrics <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, g.read(t, &census), name)
 	}
-	t.mu.Unlock()
-	gauge(failingDesc, failing)
-	gauge(invalidDesc, invalid)
-	gauge(spilledDesc, t.spilledBytes.Load())
 }

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"tabletd/cell"
 	"tabletd/internal/catalog"
 	"tabletd/internal/config"
@@ -28,6 +30,8 @@ type Options struct {
 	Site     map[string]string
 	Registry *iterator.Registry
 	Logger   *slog.Logger
+	// Traces, if not nil, gets the spans of closes and compactions.
+	Traces trace.TracerProvider
 }
 
 // Server is one run of a tablet server. It is safe for concurrent use.
@@ -38,6 +42,7 @@ type Server struct {
 	site     map[string]string
 	registry *iterator.Registry
 	logger   *slog.Logger
+	traces   trace.TracerProvider
 	started  time.Time
 
 	run     catalog.RunID
@@ -48,7 +53,9 @@ type Server struct {
 	majcs   *majc.Pool
 	chooser volume.Chooser
 	budget  budget
-	backups backups
+
+	mincTimes, majcTimes compactionTimes
+	backups              backups
 	// splitSlots bounds the searches for a split point that run at once.
 	splitSlots chan struct{}
 
@@ -79,6 +86,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	s := &Server{
 		fs: o.Dir.FS, catalog: o.Dir.Catalog, volumes: o.Volumes, site: config.Merge(config.Defaults(), o.Site),
 		registry: o.Registry, logger: o.Logger, started: time.Now(), splitSlots: make(chan struct{}, maxSplitSearches),
+		traces: o.Traces, mincTimes: newCompactionTimes("minc", "minor compactions and spills"), majcTimes: newCompactionTimes("majc", "major compactions"),
 	}
 	s.mu.tables, s.mu.hosted = map[catalog.TableID]*table{}, map[catalog.TabletID]*hosted{}
 	s.mu.loading, s.mu.failed = map[catalog.TabletID]bool{}, map[catalog.TabletID]*minc.Failure{}

@@ -168,7 +168,7 @@ func (t *table) invalid(ctx context.Context) *minc.Error {
 	t.mu.checked, t.mu.invalid = settings, invalid
 	t.mu.Unlock()
 	if first && invalid != nil {
-		t.server.logger.Warn("the table's settings cannot work", "table", t.name(), "reason", invalid.Reason, "error", guard.Redact(invalid))
+		t.server.logger.WarnContext(ctx, "the table's settings cannot work", "table", t.name(), "reason", invalid.Reason, "error", guard.Redact(invalid))
 	}
 	return invalid
 }

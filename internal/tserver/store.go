@@ -26,6 +26,7 @@ const (
 type store struct{ *hosted }
 
 func (h store) Settle(ctx context.Context) error {
+	h.nameSpan(ctx) // every attempt begins here
 	ctx, cancel := context.WithTimeout(ctx, h.server.limits().OperationWait)
 	defer cancel()
 	return h.catalogError(h.server.catalog.Await(ctx, h.id))

@@ -1,6 +1,7 @@
 package tserver
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/majc"
+	"tabletd/internal/tracing"
 	"tabletd/iterator"
 	"tabletd/minc"
 )
@@ -29,13 +31,15 @@ type table struct {
 
 	resolved                  atomic.Pointer[resolvedSettings]
 	memoryBytes, spilledBytes atomic.Int64
-	// heldForOwn counts writers that wait for this table's memory to be freed.
-	heldForOwn atomic.Int32
-	tidying    atomic.Bool
-	hungScans  hungScans
+	// held counts the writers that wait, and heldForOwn those of them that wait for
+	// this table's memory to be freed.
+	held, heldForOwn atomic.Int32
+	tidying          atomic.Bool
+	hungScans        hungScans
 
-	// tablets is guarded by Server.mu.
-	tablets map[catalog.TabletID]*hosted
+	// Server.mu guards these.
+	tablets    map[catalog.TabletID]*hosted
+	unloadedAt map[catalog.TabletID]time.Time
 
 	mu struct {
 		sync.Mutex
@@ -68,7 +72,9 @@ func (s *Server) table(id catalog.TableID) (*table, error) {
 	}
 	if t = s.mu.tables[id]; t == nil {
 		t = &table{server: s, id: id, logical: record.LogicalTime, tablets: map[catalog.TabletID]*hosted{}}
-		t.mincs, t.majcs = s.mincs.NewGroup(t.noteMincFailure), s.majcs.NewGroup(t.noteMajcFailure)
+		t.unloadedAt = map[catalog.TabletID]time.Time{}
+		traced := tracing.With(context.Background(), s.traces)
+		t.mincs, t.majcs = s.mincs.NewGroup(traced, t.noteMinc), s.majcs.NewGroup(traced, t.noteMajc)
 		t.mu.counts, t.mu.logged = map[counter]uint64{}, map[counter]time.Time{}
 		s.mu.tables[id] = t
 	}
@@ -116,19 +122,23 @@ func (t *table) counts() map[counter]uint64 {
 	return maps.Clone(t.mu.counts)
 }
 
-func (t *table) noteMincFailure(spill bool, cause *minc.Error) {
-	if spill {
-		t.noteFailure("spill failed", counter{metric: spillFailed}, cause)
-	} else {
-		t.noteFailure("minor compaction failed", counter{mincFailed, string(cause.Reason)}, cause)
+func (t *table) noteMinc(ctx context.Context, o minc.Outcome) {
+	switch t.server.mincTimes.observe(o); {
+	case o.Cause == nil:
+	case o.Spill:
+		t.noteFailure(ctx, "spill failed", counter{metric: spillFailed}, o.Cause)
+	default:
+		t.noteFailure(ctx, "minor compaction failed", counter{mincFailed, string(o.Cause.Reason)}, o.Cause)
 	}
 }
 
-func (t *table) noteMajcFailure(cause *minc.Error) {
-	t.noteFailure("major compaction failed", counter{majcFailed, string(cause.Reason)}, cause)
+func (t *table) noteMajc(ctx context.Context, o minc.Outcome) {
+	if t.server.majcTimes.observe(o); o.Cause != nil {
+		t.noteFailure(ctx, "major compaction failed", counter{majcFailed, string(o.Cause.Reason)}, o.Cause)
+	}
 }
 
-func (t *table) noteFailure(message string, c counter, cause *minc.Error) {
+func (t *table) noteFailure(ctx context.Context, message string, c counter, cause *minc.Error) {
 	t.mu.Lock()
 	t.mu.counts[c]++
 	failures, due := t.mu.counts[c], time.Since(t.mu.logged[c]) >= logEvery
@@ -145,5 +155,5 @@ func (t *table) noteFailure(message string, c counter, cause *minc.Error) {
 	} else if e, ok := errors.AsType[*iterator.Error](cause); ok && e.Panicked {
 		attributes = append(attributes, "stack", string(e.Stack))
 	}
-	t.server.logger.Error(message, attributes...)
+	t.server.logger.ErrorContext(ctx, message, attributes...)
 }

@@ -70,6 +70,12 @@ func (t *table) throttle(ctx context.Context, parts []*part) error {
 // awaitMajc waits while the tablet has too many files to take a write, and then
 // returns the write's pace.
 func (h *hosted) awaitMajc(ctx context.Context, bytes int64) (time.Duration, error) {
+	var over func()
+	defer func() {
+		if over != nil {
+			over()
+		}
+	}()
 	for h.depth.Load() > minSlowDepth && h.majc.Failure() == nil {
 		settings, err := h.table.settings()
 		if err != nil {
@@ -78,6 +84,9 @@ func (h *hosted) awaitMajc(ctx context.Context, bytes int64) (time.Duration, err
 		depth := int(h.depth.Load())
 		if d, hold := pace(bytes, depth, settings.MaxFiles); !hold {
 			return d, nil
+		}
+		if over == nil {
+			over = h.table.noteHeld()
 		}
 		if err := pause(ctx, pressurePoll); errors.Is(err, ErrHeld) {
 			h.table.count(counter{metric: writesRefused})

@@ -16,8 +16,9 @@ func (s *Server) Totals() Totals {
 	totals := Totals{
 		BudgetBytes: limits.MemoryBytes, MemoryBytes: s.budget.used.Load(), ReservedBytes: s.budget.reserved.Load(),
 		LogBytes: s.logBytes(), LogSegments: int(log.Current - log.Oldest + 1),
-		HeldWrites: int(s.budget.held.Load()), QueuedMajcs: s.majcs.Queued(),
+		HeldWrites: int(s.budget.held.Load()),
 	}
+	totals.QueuedMajcs, _ = s.majcs.Load()
 	_, totals.LogLimitBytes = logLimits(limits)
 	sums := map[*tableCounter]uint64{}
 	for _, t := range s.allTables() {

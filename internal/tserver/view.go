@@ -115,7 +115,7 @@ func (s *Server) runScan(ctx context.Context, progress *guard.Progress, read fun
 		return fmt.Errorf("the scan %w (tserver.scan.stall.timeout)", err)
 	}
 	if p, ok := errors.AsType[*guard.Panic](err); ok {
-		s.logger.Error("a scan ended abnormally", "error", p.Redacted(), "stack", string(p.Stack))
+		s.logger.ErrorContext(ctx, "a scan ended abnormally", "error", p.Redacted(), "stack", string(p.Stack))
 	}
 	return err
 }

@@ -2,14 +2,18 @@ package wire
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
 	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 
 	"tabletd/internal/codec"
+	"tabletd/internal/tracing"
 	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
 )
@@ -25,6 +29,8 @@ type route struct {
 	oneway    bool
 	direct    DirectFunc
 	generated thrift.TProcessorFunction
+	// spanOptions are made once, so that a call allocates nothing for them.
+	spanOptions []trace.SpanStartOption
 }
 
 func buildRoutes(o Options) map[string]*route {
@@ -46,6 +52,12 @@ func buildRoutes(o Options) map[string]*route {
 			routes[adminPrefix+name] = &route{name: adminPrefix + name, generated: method}
 		}
 	}
+	for _, r := range routes {
+		r.spanOptions = []trace.SpanStartOption{
+			trace.WithSpanKind(trace.SpanKindServer),
+			trace.WithAttributes(attribute.String("rpc.system.name", "thrift"), attribute.String("rpc.method", r.name)),
+		}
+	}
 	return routes
 }
 
@@ -59,6 +71,8 @@ func expectsReply(h codec.Header, r *route) bool {
 
 // request is the call that a connection is serving.
 type request struct {
+	ctx     context.Context
+	span    tracing.Span
 	header  codec.Header
 	route   *route
 	started time.Time
@@ -88,7 +102,8 @@ func (c *conn) serveMessage(message []byte) bool {
 	case !c.markBusy(!r.oneway):
 		return false
 	}
-	c.current = request{header: h, route: r, started: time.Now(), running: true}
+	ctx, span := tracing.Start(c.ctx, r.name, r.spanOptions...)
+	c.current = request{ctx: ctx, span: span, header: h, route: r, started: time.Now(), running: true}
 	if screen := c.server.options.Screen; screen != nil {
 		if args, err = screen(c.ctx, r.name, h.Protocol, args); err != nil {
 			return c.finishCall(OutcomeError, err)
@@ -112,7 +127,7 @@ func (c *conn) runDirect(args []byte) (Outcome, error) {
 	h, r, call := c.current.header, c.current.route, &c.current.call
 	start := codec.AppendHeader(codec.StartFrame(c.buffers.reply), h.Protocol, r.name, thrift.REPLY, h.Seq)
 	*call = Call{Protocol: h.Protocol, Args: args, Reply: start, MaxReply: codec.FramePrefix + c.server.options.MaxFrameBytes}
-	err := r.direct(c.ctx, call)
+	err := r.direct(c.current.ctx, call)
 	if err == nil {
 		if c.buffers.reply = call.Reply; len(call.Reply) == len(start) {
 			c.buffers.reply = append(call.Reply, thrift.STOP)
@@ -127,7 +142,7 @@ func (c *conn) runDirect(args []byte) (Outcome, error) {
 }
 
 func (c *conn) runGenerated(args []byte) (Outcome, error) {
-	reply, err := codec.Process(c.ctx, codec.StartFrame(c.buffers.reply), c.current.header, args, c.current.route.generated)
+	reply, err := codec.Process(c.current.ctx, codec.StartFrame(c.buffers.reply), c.current.header, args, c.current.route.generated)
 	c.buffers.reply = reply
 	if err == nil {
 		return OutcomeOK, nil
@@ -150,7 +165,7 @@ func (c *conn) logCrash(recovered any) error {
 	if recovered == nil {
 		recovered = "runtime.Goexit"
 	}
-	c.server.options.Logger.Error("a Thrift handler crashed", "method", c.current.route.name,
+	c.server.options.Logger.ErrorContext(c.current.ctx, "a Thrift handler crashed", "method", c.current.route.name,
 		"client", ClientAddress(c.ctx), "cause", fmt.Sprint(recovered), "stack", string(debug.Stack()))
 	return errors.New("the handler crashed; the server's log has the cause")
 }
@@ -158,6 +173,10 @@ func (c *conn) logCrash(recovered any) error {
 // finishCall sends the current call's reply or error, and reports whether to go on.
 func (c *conn) finishCall(outcome Outcome, err error) bool {
 	h, r, started := c.current.header, c.current.route, c.current.started
+	if outcome != OutcomeOK {
+		c.current.span.Fail(string(outcome))
+	}
+	c.current.span.End(nil) // the error's text is for the caller, whom it may show a key
 	c.current = request{}
 	c.stopWatching()
 	c.server.observe(r, time.Since(started), outcome)

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"tabletd/internal/codec"
 	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
@@ -45,6 +47,8 @@ type Options struct {
 
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
+	// Traces, if not nil, gets a span for each call to a known method.
+	Traces trace.TracerProvider
 	// Observe, if not nil, hears of each call to a known method before its reply
 	// is sent. Methods are named as "flush" and "TabletAdmin:flush".
 	Observe func(method string, took time.Duration, outcome Outcome)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"tabletd/internal/codec"
+	"tabletd/internal/tracing"
 )
 
 const (
@@ -58,7 +59,7 @@ func New(o Options) *Server {
 	o.IOTimeout = cmp.Or(o.IOTimeout, DefaultIOTimeout)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	s := &Server{options: o, routes: buildRoutes(o), stopping: make(chan struct{}), drained: make(chan struct{})}
-	s.calls, s.cancelCalls = context.WithCancelCause(context.Background())
+	s.calls, s.cancelCalls = context.WithCancelCause(tracing.With(context.Background(), o.Traces))
 	s.mu.listeners, s.mu.conns = map[net.Listener]struct{}{}, map[*conn]struct{}{}
 	return s
 }
