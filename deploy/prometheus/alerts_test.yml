@@ -26,7 +26,7 @@ tests:
               description: &description >-
                 Until the table is repaired, its failing tablets cannot be unloaded or split.
                 For the cause, run: tabletd tablets t
-              runbook_url: &runbook docs/operations.md#minor-compactions-fail
+              runbook_url: docs/runbook.md#tabletdmincfailed
       - { alertname: TabletdMincFailed, eval_time: 3m, exp_alerts: *contextAlert }
       - { alertname: TabletdMincFailed, eval_time: 4m }
 
@@ -80,5 +80,238 @@ tests:
             exp_annotations:
               summary: Minor compactions of table t fail (stalled)
               description: *description
-              runbook_url: *runbook
+              runbook_url: docs/runbook.md#tabletdmincfailed
       - { alertname: TabletdMincFailed, eval_time: 26m }
+
+  - name: a failure that lasts
+    interval: 1m
+    input_series:
+      - series: tabletd_minc_failing_seconds{instance="a", table="t"}
+        values: 0+60x12 0
+    alert_rule_test:
+      - { alertname: TabletdMincFailingForLong, eval_time: 10m }
+      - alertname: TabletdMincFailingForLong
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, severity: critical }
+            exp_annotations:
+              summary: Minor compactions of table t have failed for 11m 0s
+              description: "What it cannot flush piles up until its writes are refused. For the cause, run: tabletd tablets t"
+              runbook_url: docs/runbook.md#tabletdmincfailingforlong
+      - { alertname: TabletdMincFailingForLong, eval_time: 13m }
+
+  - name: invalid settings, but not while properties are set one by one
+    interval: 15s
+    input_series:
+      - series: tabletd_table_settings_invalid{instance="a", table="t"}
+        values: 0 1 1 0 1x4 0
+    alert_rule_test:
+      - { alertname: TabletdTableSettingsInvalid, eval_time: 30s }
+      - alertname: TabletdTableSettingsInvalid
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, severity: warning }
+            exp_annotations:
+              summary: The settings of table t cannot work
+              description: "Its next compaction, scan or write may fail. For the cause, run: tabletd config check --table t"
+              runbook_url: docs/runbook.md#tabletdtablesettingsinvalid
+      - { alertname: TabletdTableSettingsInvalid, eval_time: 2m15s }
+
+  - name: major compactions that keep failing
+    interval: 1m
+    input_series:
+      - series: tabletd_majc_failing_tablets{instance="a", table="t"}
+        values: 0 2x10 0
+    alert_rule_test:
+      - { alertname: TabletdMajcFailing, eval_time: 10m }
+      - alertname: TabletdMajcFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, severity: warning }
+            exp_annotations:
+              summary: Major compactions of table t fail
+              description: "Files pile up, and scans slow down. For the cause, run: tabletd tablets t"
+              runbook_url: docs/runbook.md#tabletdmajcfailing
+      - { alertname: TabletdMajcFailing, eval_time: 12m }
+
+  - name: one refusal or I/O error fires for five minutes, even if it came before the first scrape
+    interval: 1m
+    input_series:
+      - series: tabletd_close_refused_total{instance="a", table="t", operation="unload"}
+        values: 0 1x9
+      - series: tabletd_close_refused_total{instance="a", table="t", operation="split"}
+        values: 0x10
+      - series: tabletd_writes_refused_total{instance="a", table="t"}
+        values: _ 3x9
+      - series: tabletd_wal_errors_total{instance="a"}
+        values: 0 1x9
+      - series: tabletd_catalog_errors_total{instance="a"}
+        values: _ 1x9
+    alert_rule_test:
+      - { alertname: TabletdCloseRefused, eval_time: 0m }
+      - alertname: TabletdCloseRefused
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, operation: unload, severity: warning }
+            exp_annotations:
+              summary: A close of table t was refused (unload)
+              description: "Its tablets still serve. For the cause, run: tabletd tablets t"
+              runbook_url: docs/runbook.md#tabletdcloserefused
+      - alertname: TabletdWritesRefused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, severity: critical }
+            exp_annotations:
+              summary: Writes to table t were refused
+              description: They were held for all of tserver.hold.time.max. The client's error names the cause.
+              runbook_url: docs/runbook.md#tabletdwritesrefused
+      - { alertname: TabletdLogErrors, eval_time: 0m }
+      - alertname: TabletdLogErrors
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: The log of a has I/O errors
+              description: Writes may fail. The server's log has the cause.
+              runbook_url: docs/runbook.md#tabletdlogerrors
+      - alertname: TabletdCatalogErrors
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: Writes to the catalog of a fail
+              description: Meanwhile nothing can be flushed, and table operations fail.
+              runbook_url: docs/runbook.md#tabletdcatalogerrors
+      - { alertname: TabletdCloseRefused, eval_time: 6m }
+      - { alertname: TabletdWritesRefused, eval_time: 6m }
+      - { alertname: TabletdLogErrors, eval_time: 6m }
+      - { alertname: TabletdCatalogErrors, eval_time: 6m }
+
+  - name: writes that stay held, but not those paced now and then
+    interval: 1m
+    input_series:
+      - series: tabletd_writes_waiting{instance="a", table="t"}
+        values: 0 4 4 4 0
+      - series: tabletd_writes_waiting{instance="a", table="busy"}
+        values: 1 0 1 1 0
+    alert_rule_test:
+      - { alertname: TabletdWritesHeld, eval_time: 2m }
+      - alertname: TabletdWritesHeld
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, severity: warning }
+            exp_annotations:
+              summary: Writes to table t are held
+              description: They wait for memory, log space, the spill quota or a major compaction.
+              runbook_url: docs/runbook.md#tabletdwritesheld
+      - { alertname: TabletdWritesHeld, eval_time: 4m }
+
+  - name: tablets out of service
+    interval: 1m
+    input_series:
+      - series: tabletd_tablets{instance="a", table="t", state="error"}
+        values: 0 2 0
+      - series: tabletd_tablets{instance="a", table="t", state="open"}
+        values: 9 7 9
+      - series: tabletd_tablet_unloaded_seconds{instance="a", table="t"}
+        values: 0+60x31 0
+    alert_rule_test:
+      - { alertname: TabletdTabletInError, eval_time: 0m }
+      - alertname: TabletdTabletInError
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, state: error, severity: critical }
+            exp_annotations:
+              summary: "Table t has tablets that could not be loaded: 2"
+              description: "Their rows cannot be read or written. For the cause, run: tabletd tablets t"
+              runbook_url: docs/runbook.md#tabletdtabletinerror
+      - { alertname: TabletdTabletInError, eval_time: 2m }
+      - { alertname: TabletdTabletUnloadedForLong, eval_time: 30m }
+      - alertname: TabletdTabletUnloadedForLong
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, severity: warning }
+            exp_annotations:
+              summary: A tablet of table t has been unloaded for 31m 0s
+              description: "Its rows cannot be read or written until you run: tabletd load t"
+              runbook_url: docs/runbook.md#tabletdtabletunloadedforlong
+      - { alertname: TabletdTabletUnloadedForLong, eval_time: 32m }
+
+  - name: a spill quota that fills and is raised, and one of 0 with no spills
+    interval: 1m
+    input_series:
+      - { series: 'tabletd_spilled_bytes{instance="a", table="t"}', values: 70 80 80 }
+      - { series: 'tabletd_spill_quota_bytes{instance="a", table="t"}', values: 100 100 500 }
+      - { series: 'tabletd_spilled_bytes{instance="a", table="strict"}', values: 0x2 }
+      - { series: 'tabletd_spill_quota_bytes{instance="a", table="strict"}', values: 0x2 }
+    alert_rule_test:
+      - { alertname: TabletdSpillQuotaFilling, eval_time: 0m }
+      - alertname: TabletdSpillQuotaFilling
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: a, table: t, severity: critical }
+            exp_annotations:
+              summary: Table t has used 80% of its spill quota
+              description: Past table.spill.max its writes are refused. Repair its minor compactions, or raise the quota.
+              runbook_url: docs/runbook.md#tabletdspillquotafilling
+      - { alertname: TabletdSpillQuotaFilling, eval_time: 2m }
+
+  - name: volumes that are nearly full, filling fast, steady and down
+    interval: 1m
+    input_series:
+      - { series: 'tabletd_volume_free_bytes{instance="a", volume="full"}', values: 50x15 }
+      - { series: 'tabletd_volume_size_bytes{instance="a", volume="full"}', values: 1000x15 }
+      - { series: 'tabletd_volume_free_bytes{instance="a", volume="fast"}', values: 450-10x15 }
+      - { series: 'tabletd_volume_size_bytes{instance="a", volume="fast"}', values: 1000x15 }
+      - { series: 'tabletd_volume_free_bytes{instance="a", volume="steady"}', values: 200x15 }
+      - { series: 'tabletd_volume_size_bytes{instance="a", volume="steady"}', values: 1000x15 }
+      - { series: 'tabletd_volume_up{instance="a", volume="hung"}', values: 1 0 0 0 1 }
+    alert_rule_test:
+      - { alertname: TabletdVolumeFilling, eval_time: 9m }
+      - alertname: TabletdVolumeFilling
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { instance: a, volume: full, severity: warning }
+            exp_annotations:
+              summary: "Volume full is filling: 5% is free"
+              description: Once it is full, compactions or writes fail.
+              runbook_url: docs/runbook.md#tabletdvolumefilling
+          - exp_labels: { instance: a, volume: fast, severity: warning }
+            exp_annotations:
+              summary: "Volume fast is filling: 30% is free"
+              description: Once it is full, compactions or writes fail.
+              runbook_url: docs/runbook.md#tabletdvolumefilling
+      - { alertname: TabletdVolumeDown, eval_time: 2m }
+      - alertname: TabletdVolumeDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { instance: a, volume: hung, severity: critical }
+            exp_annotations:
+              summary: Volume hung is missing, hangs or fails
+              description: Reads and compactions that need it fail.
+              runbook_url: docs/runbook.md#tabletdvolumedown
+      - { alertname: TabletdVolumeDown, eval_time: 4m }
+
+  - name: a server that never came up, one that went down under another job's name, and another program
+    interval: 1m
+    input_series:
+      - { series: 'up{job="tabletd", instance="a"}', values: 0 0 0 1 }
+      - { series: 'up{job="storage", instance="b"}', values: 1 0 0 1 }
+      - { series: 'tabletd_memtable_budget_bytes{job="storage", instance="b"}', values: 9 stale _ 9 }
+      - { series: 'up{job="storage", instance="other"}', values: 1 0 0 0 }
+    alert_rule_test:
+      - { alertname: TabletdDown, eval_time: 45s }
+      - alertname: TabletdDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { job: tabletd, instance: a, severity: critical }
+            exp_annotations:
+              summary: The server a cannot be scraped
+              description: It is down or out of reach, and its other alerts cannot fire.
+              runbook_url: docs/runbook.md#tabletddown
+          - exp_labels: { job: storage, instance: b, severity: critical }
+            exp_annotations:
+              summary: The server b cannot be scraped
+              description: It is down or out of reach, and its other alerts cannot fire.
+              runbook_url: docs/runbook.md#tabletddown
+      - { alertname: TabletdDown, eval_time: 3m }
