@@ -65,16 +65,8 @@ func shape(kind string, labels []string) string {
 func TestDocumentedMetricsAreThoseServed(t *testing.T) {
 	t.Parallel()
 	served := servedMetrics(t)
-	read := func(path string) string {
-		text, err := os.ReadFile("../../" + path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return string(text)
-	}
-
 	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `(tabletd_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(read("docs/metrics.md"), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `(tabletd_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(readRepositoryFile(t, "docs/metrics.md"), -1) {
 		documented[row[1]] = shape(row[2], regexp.MustCompile(`\w+`).FindAllString(row[3], -1))
 	}
 	all := maps.Clone(served)
@@ -85,13 +77,55 @@ func TestDocumentedMetricsAreThoseServed(t *testing.T) {
 		}
 	}
 
-	inAlerts := regexp.MustCompile(`tabletd_\w+`).FindAllString(read("deploy/prometheus/alerts.yml"), -1)
-	if !slices.Contains(inAlerts, "tabletd_minc_failed_total") {
-		t.Error("no alert watches tabletd_minc_failed_total")
-	}
-	for _, name := range inAlerts {
-		if served[name] == "" {
-			t.Errorf("alerts.yml names %s, which is not served", name)
+	for _, path := range []string{"deploy/prometheus/alerts.yml", "deploy/grafana/tabletd.json", "docs/operations.md"} {
+		names := regexp.MustCompile(`tabletd_[a-z_]+`).FindAllString(readRepositoryFile(t, path), -1)
+		if !slices.Contains(names, "tabletd_minc_failed_total") {
+			t.Errorf("%s does not name tabletd_minc_failed_total", path)
+		}
+		for _, name := range names {
+			histogram := regexp.MustCompile(`_(bucket|count|sum)$`).ReplaceAllString(name, "")
+			if served[name] == "" && !strings.HasPrefix(served[histogram], "histogram") {
+				t.Errorf("%s names %s, which is not served", path, name)
+			}
 		}
 	}
+}
+
+func TestEveryAlertHasARunbookEntryAndATest(t *testing.T) {
+	t.Parallel()
+	find := func(pattern, path string) (found []string) {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(readRepositoryFile(t, path), -1) {
+			found = append(found, strings.Join(match[1:], " "))
+		}
+		return found
+	}
+	const rules, runbook = "deploy/prometheus/alerts.yml", "docs/runbook.md"
+	alerts := find(`- alert: (\w+)`, rules)
+	if !slices.Contains(alerts, "TabletdMincFailed") || len(find(`(?m)^\s*(interval):`, rules)) > 0 {
+		t.Errorf("the rules must have TabletdMincFailed, and leave their interval to Prometheus: %q", alerts)
+	}
+	for what, pair := range map[string][2][]string{
+		"the runbook's entries": {find(`(?m)^## (.*)`, runbook), alerts},
+		"the runbook's table":   {find(`(?m)^\| \[(\w+)\]\S+ \| (\w+)`, runbook), find(`(?s)- alert: (\w+).*?severity: (\w+)`, rules)},
+		"the rules' links":      {find(`runbook_url: docs/runbook\.md#(.*)`, rules), strings.Fields(strings.ToLower(strings.Join(alerts, " ")))},
+	} {
+		if !slices.Equal(pair[0], pair[1]) {
+			t.Errorf("%s: got %q, want %q", what, pair[0], pair[1])
+		}
+	}
+	fired := find(`- alertname: (\w+)\s+eval_time: \w+\s+exp_alerts:`, "deploy/prometheus/alerts_test.yml")
+	for _, alert := range alerts {
+		if !slices.Contains(fired, alert) {
+			t.Errorf("no test makes %s fire", alert)
+		}
+	}
+}
+
+func readRepositoryFile(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile("../../" + path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
 }

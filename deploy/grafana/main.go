@@ -1,0 +1,142 @@
+// Command grafana writes tabletd.json, the dashboard, into the current directory.
+// It is a module of its own, so that Grafana's SDK stays out of the server's.
+package main
+
+import (
+	"encoding/json"
+	"log"
+	"os"
+	"slices"
+
+	"github.com/grafana/grafana-foundation-sdk/go/dashboard"
+	"github.com/grafana/grafana-foundation-sdk/go/units"
+)
+
+func main() {
+	//nolint:staticcheck // Grafana 10 and 11 cannot read the newer schema.
+	board := dashboard.NewDashboardBuilder("tabletd").Uid("tabletd").Tags([]string{"tabletd"}).
+		Description("What is wrong with tabletd servers, and then what they are doing.").
+		Time("now-1h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair).
+		WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
+		WithVariable(variable("instance", "Server", "tabletd_memtable_budget_bytes")).
+		WithVariable(variable("table", "Table", "tabletd_minc_failing_tablets{SERVERS}"))
+	for _, r := range rows {
+		board.WithRow(dashboard.NewRowBuilder(r.title))
+		for _, p := range r.panels {
+			board.WithPanel(p)
+		}
+	}
+	built, err := board.Build()
+	if err != nil {
+		log.Fatal(err)
+	}
+	for i, p := range built.Panels {
+		if id := uint32(i + 1); p.RowPanel != nil {
+			p.RowPanel.Id = id
+		} else {
+			p.Panel.Id = &id
+		}
+	}
+	text, err := json.MarshalIndent(built, "", "  ")
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := os.WriteFile("tabletd.json", append(text, '\n'), 0o644); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// In a query, SERVERS and TABLES stand for the labels that the viewer has picked.
+var rows = []struct {
+	title  string
+	panels []panel
+}{
+	{"What is wrong", []panel{
+		trouble("Servers down", "Servers that served metrics in the last day, and cannot be scraped.",
+			`count(last_over_time(tabletd_memtable_budget_bytes{SERVERS}[1d])) - (count(tabletd_memtable_budget_bytes{SERVERS}) or vector(0))`),
+		trouble("Tablets failing to flush", "They serve, but cannot be unloaded or split. `tabletd tablets TABLE` gives the cause.",
+			`sum(tabletd_minc_failing_tablets{TABLES})`),
+		trouble("Tablets out of service", "Unloaded, or in state error. Their rows cannot be read or written.",
+			`sum(tabletd_tablets{TABLES, state=~"error|unloaded"})`),
+		trouble("Tables with invalid settings", "`tabletd config check` gives the cause.",
+			`sum(max by (table) (tabletd_table_settings_invalid{TABLES}))`),
+		trouble("Writes held", "Writes that wait for memory, log space, the spill quota or a major compaction.",
+			`sum(tabletd_writes_waiting{TABLES})`),
+		trouble("Volumes down", "Volumes that are missing, hang or fail.",
+			`sum(1 - tabletd_volume_up{SERVERS})`),
+		alerts(`ALERTS{SERVERS, alertname=~"Tabletd.*", alertstate="firing"}`),
+		incidents("Failed minor compactions", units.OpsPerMinute, "Failed attempts. Retries back off to one in 10 s for each tablet.",
+			query{`60 * sum by (table, reason) (rate(tabletd_minc_failed_total{TABLES}[$__rate_interval])) > 0`, "{{table}}: {{reason}}"}),
+		incidents("Failing for", units.Seconds, "The longest that one of a table's tablets has been failing to flush.",
+			query{`max by (table) (tabletd_minc_failing_seconds{TABLES}) > 0`, "{{table}}"}),
+		incidents("Refused closes", units.OpsPerMinute, "A tablet that cannot flush cannot close.",
+			query{`60 * sum by (table, operation) (rate(tabletd_close_refused_total{TABLES}[$__rate_interval])) > 0`, "{{table}}: {{operation}}"}),
+		incidents("Spill quota used", units.PercentUnit, "Past table.spill.max, a table's writes are held and then refused.",
+			query{`max by (table) (tabletd_spilled_bytes{TABLES} / tabletd_spill_quota_bytes{TABLES}) > 0`, "{{table}}"}),
+		chart("Writes delayed", units.OpsPerSecond, "Slowed and briefly held writes are back-pressure. Refused ones reach the client as errors.",
+			query{`sum(rate(tabletd_writes_slowed_total{TABLES}[$__rate_interval]))`, "slowed"},
+			query{`sum(rate(tabletd_writes_held_total{TABLES}[$__rate_interval]))`, "held"},
+			query{`sum(rate(tabletd_writes_refused_total{TABLES}[$__rate_interval]))`, "refused"}),
+		chart("Other failures", units.OpsPerMinute, "The server's log has the causes.",
+			query{`60 * sum(rate(tabletd_majc_failed_total{TABLES}[$__rate_interval]))`, "major compactions"},
+			query{`60 * sum(rate(tabletd_spill_failed_total{TABLES}[$__rate_interval]))`, "spills"},
+			query{`60 * sum(rate(tabletd_split_failed_total{TABLES}[$__rate_interval]))`, "splits"},
+			query{`60 * sum(rate(tabletd_wal_errors_total{SERVERS}[$__rate_interval]))`, "log"},
+			query{`60 * sum(rate(tabletd_catalog_errors_total{SERVERS}[$__rate_interval]))`, "catalog"}),
+	}},
+	{"Calls", []panel{
+		chart("Calls", units.RequestsPerSecond, "Thrift calls, by method.",
+			query{`sum by (method) (rate(tabletd_rpc_duration_seconds_count{SERVERS}[$__rate_interval])) > 0`, "{{method}}"}),
+		chart("Call time, 99th percentile", units.Seconds, "Without reading the request and sending the reply.",
+			query{`histogram_quantile(0.99, sum by (method, le) (rate(tabletd_rpc_duration_seconds_bucket{SERVERS}[$__rate_interval]))) > 0`, "{{method}}"}),
+		incidents("Calls that raised", units.RequestsPerSecond, "Exceptions, declared or not.",
+			query{`sum by (method) (rate(tabletd_rpc_errors_total{SERVERS}[$__rate_interval])) > 0`, "{{method}}"}),
+	}},
+	{"Memory and log", []panel{
+		chart("Memtables", units.BytesIEC, "Flushes start at half the budget, and writes are held at all of it.",
+			query{`sum(tabletd_memtable_budget_bytes{SERVERS})`, "budget"},
+			query{`sum(tabletd_memtable_bytes{SERVERS})`, "used"},
+			query{`sum(tabletd_minc_reserved_bytes{SERVERS})`, "being flushed"}),
+		chart("Memtables by table", units.BytesIEC, "The ten largest.",
+			query{`topk(10, sum by (table) (tabletd_table_memtable_bytes{TABLES}))`, "{{table}}"}),
+		chart("Oldest unflushed write", units.Seconds, "In a memtable or a spill. The ten oldest tables.",
+			query{`topk(10, max by (table) (tabletd_oldest_unflushed_write_seconds{TABLES}))`, "{{table}}"}),
+		chart("Log", units.BytesIEC, "Writes are held when this run's log reaches the limit.",
+			query{`sum(tabletd_wal_limit_bytes{SERVERS})`, "limit"},
+			query{`sum(tabletd_wal_bytes{SERVERS} - tabletd_wal_old_bytes{SERVERS})`, "this run"},
+			query{`sum(tabletd_wal_old_bytes{SERVERS})`, "earlier runs"}),
+		chart("What pins the log", units.Short, "The table with the most segments is the one that keeps the log from shrinking.",
+			query{`topk(10, max by (table) (tabletd_wal_pinned_segments{TABLES}))`, "{{table}}: segments"},
+			query{`sum(tabletd_wal_old_pinning_tablets{TABLES})`, "tablets that keep earlier runs' logs"}),
+		chart("Log syncs", units.OpsPerSecond, "Concurrent writes share a sync.",
+			query{`rate(tabletd_wal_syncs_total{SERVERS}[$__rate_interval])`, "{{instance}}"}),
+	}},
+	{"Compactions", slices.Concat(compactions("minc", "Minor"), compactions("majc", "Major"))},
+	{"Storage", []panel{
+		chart("Free space", units.PercentUnit, "Of each volume's file system.",
+			query{`tabletd_volume_free_bytes{SERVERS} / tabletd_volume_size_bytes{SERVERS}`, "{{instance}} {{volume}}"}),
+		chart("Files by table", units.BytesIEC, "The ten largest, and all spills.",
+			query{`topk(10, sum by (table) (tabletd_table_file_bytes{TABLES}))`, "{{table}}"},
+			query{`sum(tabletd_spilled_bytes{TABLES})`, "all spills"}),
+		chart("Tablets", units.Short, "By state.",
+			query{`sum by (state) (tabletd_tablets{TABLES}) > 0`, "{{state}}"}),
+	}},
+}
+
+func compactions(kind, adjective string) []panel {
+	metric := "tabletd_" + kind
+	quantile := func(q, histogram string) string {
+		return `histogram_quantile(` + q + `, sum by (le) (rate(` + metric + histogram + `_bucket{SERVERS}[$__rate_interval])))`
+	}
+	return []panel{
+		chart(adjective+" compactions now", units.Short, "A queue that does not drain needs more workers, or a faster disk.",
+			query{`sum(` + metric + `_running{SERVERS})`, "running"},
+			query{`sum(` + metric + `_queued{SERVERS})`, "queued"}),
+		chart(adjective+" compaction times", units.Seconds, "Of those that have ended.",
+			query{quantile("0.5", "_duration_seconds"), "running, median"},
+			query{quantile("0.99", "_duration_seconds"), "running, 99th percentile"},
+			query{quantile("0.99", "_wait_seconds"), "queued, 99th percentile"}),
+		chart(adjective+" compactions done", units.OpsPerMinute, "The ten busiest tables.",
+			query{`topk(10, 60 * sum by (table) (rate(` + metric + `_completed_total{TABLES}[$__rate_interval])))`, "{{table}}"}),
+	}
+}
