@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -58,8 +59,10 @@ func TestNotReadyUntilTabletsAreLoaded(t *testing.T) {
 	n.create("t")
 	n.fill("t", 0, 10)
 	disk, replay := faultfs.Wrap(n.options.FS.(*faultfs.Mem).Clone()), newLatch(t)
+	var written atomic.Bool // until then, a start only looks at format versions
 	disk.Inject(func(op faultfs.Op) faultfs.Fault {
-		if op.Kind == faultfs.Read && strings.HasSuffix(op.Path, ".seg") {
+		written.CompareAndSwap(false, op.Kind == faultfs.Write)
+		if written.Load() && op.Kind == faultfs.Read && strings.HasSuffix(op.Path, ".seg") {
 			replay.pass()
 		}
 		return faultfs.Fault{}

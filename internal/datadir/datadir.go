@@ -11,6 +11,7 @@
 package datadir
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,7 +69,7 @@ func Open(ctx context.Context, o Options) (_ *Dir, err error) {
 	} else {
 		_, err = o.FS.ReadDir(filepath.Join(d.Path, catalogDir))
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("%s is not a tabletd data directory: it has no catalog", d.Path)
+			return nil, cmp.Or(checkRestored(o.FS, d.Path), fmt.Errorf("%s is not a tabletd data directory: it has no catalog", d.Path))
 		}
 	}
 	if err != nil {
