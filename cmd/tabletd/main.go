@@ -41,6 +41,10 @@ type commands struct {
 	Salvage       salvageCommand       `cmd:"" group:"offline" help:"Recover what is left of damaged logs, or give up a lost file."`
 	ResetPassword resetPasswordCommand `cmd:"" group:"offline" help:"Set a user's password, from TABLETD_PASSWORD or standard input."`
 
+	Backup       backupCommand       `cmd:"" group:"backup" help:"Copy a running server into a directory."`
+	VerifyBackup verifyBackupCommand `cmd:"" group:"backup" help:"Read all of a backup, and report damage."`
+	Restore      restoreCommand      `cmd:"" group:"backup" help:"Fill an empty data directory from a backup."`
+
 	Stress stressCommand `cmd:"" group:"testing" help:"Show that no acknowledged write is lost or doubled."`
 }
 
@@ -57,7 +61,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		kong.Description("A tablet server that speaks Accumulo's Thrift proxy protocol.\n\n"+
 			`Type any byte of a row or a cell as \xNN, and a backslash as \\. `+
 			"Exit codes: 0 done, 1 failed, 2 wrong usage, 3 refused because minor compactions fail."),
-		kong.Groups{"server": "Server:", "client": "With a running server:", "offline": "With the server stopped:", "testing": "Testing:", "connection": "Connection:"},
+		kong.Groups{"server": "Server:", "client": "With a running server:", "offline": "With the server stopped:", "backup": "Backups:", "testing": "Testing:", "connection": "Connection:"},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Vars{"data_dir": "./tabletd-data", "address": defaultAddress},
 		kong.WithHyphenPrefixedParameters(true),

@@ -82,13 +82,13 @@ func repairLoad(f *admin.Failure, table string) Repair {
 	return Repair{"put back what is missing or repair its volume, then try again", command("load", table)}
 }
 
-func command(words ...string) string { return "tabletd " + strings.Join(each(words, shellWord), " ") }
+func command(words ...string) string { return "tabletd " + strings.Join(each(words, ShellWord), " ") }
 
 // A word that starts with = is a command's path in zsh.
 var plainWord = regexp.MustCompile(`^[\w./][\w./:,=-]*$|^--\w[\w-]*$`)
 
-// shellWord makes text that someone else chose one printable word of a shell.
-func shellWord(word string) string {
+// ShellWord makes text that someone else chose one printable word of a shell.
+func ShellWord(word string) string {
 	if plainWord.MatchString(word) {
 		return word
 	}

@@ -14,7 +14,7 @@ func TestAShellReadsAWordAsItWasMeant(t *testing.T) {
 		"table.iterator.minc.a", "", "it's $HOME; `echo x` $(echo y) *", "~", "#", "a b", "!!", "{a,b}", "=ls", "é",
 		`back\slash'; echo escaped; '`, "line\nbreak\x1b[2J\u202e\xff",
 	} {
-		quoted := shellWord(word)
+		quoted := ShellWord(word)
 		if quoted != Printable(quoted) {
 			t.Errorf("%q is not printable", quoted)
 		}
@@ -25,7 +25,7 @@ func TestAShellReadsAWordAsItWasMeant(t *testing.T) {
 			t.Errorf("the shell reads %s as %q (%v)", quoted, echoed, err)
 		}
 	}
-	if got, want := shellWord("a'\n\\"), `$'a\x27\x0A\x5C'`; got != want {
+	if got, want := ShellWord("a'\n\\"), `$'a\x27\x0A\x5C'`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
