@@ -36,6 +36,8 @@ func RepairTablet(t *admin.TabletInfo) Repair {
 // RepairCompactions is for a table whose compactions, or their dry run, fail.
 func RepairCompactions(f *admin.Failure, table string) Repair {
 	switch {
+	case f.Repair != nil && !typeable(f.Repair.GetChange()):
+		return Repair{Advice: "correct or remove the setting through a Thrift client, since no command line can name it"}
 	case f.Repair != nil:
 		return changeSettings(f)
 	case f.Property != nil || f.Reason == "chooser" || f.Reason == "iterator" || f.Reason == "context":
@@ -48,6 +50,17 @@ func RepairCompactions(f *admin.Failure, table string) Repair {
 		return Repair{"repair the volume or remove the iterator that hangs; list the table's settings", command("config", "get", "--table", table)}
 	}
 	return Repair{Advice: "read the server's log, which has the details"}
+}
+
+// typeable reports whether a command would get the keys whole. A shell cuts a word at
+// a NUL, and config set a pair at its first =: what is left names another property.
+func typeable(change *admin.ConfigChange) bool {
+	for key := range change.ToSet {
+		if strings.ContainsAny(key, "=\x00") {
+			return false
+		}
+	}
+	return !strings.Contains(strings.Join(change.ToUnset, ""), "\x00")
 }
 
 func changeSettings(f *admin.Failure) Repair {

@@ -171,5 +171,13 @@ func (t Table) Condition() string {
 	return strings.Join(parts, ", ")
 }
 
+// Spilled says how much of its quota the table has spilled, if any.
+func (t Table) Spilled() string {
+	if t.SpilledBytes == 0 {
+		return t.SpilledBytes.String()
+	}
+	return fmt.Sprintf("%v of %v", t.SpilledBytes, t.SpillQuotaBytes)
+}
+
 // Keepers names the tables in KeptBy.
 func (l Log) Keepers() string { return listTables(l.KeptBy) }

@@ -34,6 +34,9 @@ func TestTheRepairFitsTheFailure(t *testing.T) {
 	unset := func(scope admin.ConfigScope, keys ...string) *admin.Repair {
 		return &admin.Repair{Scope: &scope, Change: &admin.ConfigChange{ToUnset: keys}}
 	}
+	set := func(key string) *admin.Repair {
+		return &admin.Repair{Scope: &admin.ConfigScope{}, Change: &admin.ConfigChange{ToSet: map[string]string{key: "true"}}}
+	}
 	for _, c := range []struct {
 		state   string
 		failure admin.Failure
@@ -42,6 +45,9 @@ func TestTheRepairFitsTheFailure(t *testing.T) {
 		{"open", admin.Failure{Repair: unset(admin.ConfigScope{Table: new("t")}, "table.a", "table.b c")}, "tabletd config unset --table t table.a 'table.b c'"},
 		{"open", admin.Failure{Repair: unset(admin.ConfigScope{NamespaceName: new("")}, "table.a")}, "tabletd config unset --namespace '' table.a"},
 		{"open", admin.Failure{Repair: unset(admin.ConfigScope{}, "table.a")}, "tabletd config unset table.a"},
+		{"open", admin.Failure{Repair: unset(admin.ConfigScope{}, "table.a\x00b")}, ""},
+		{"open", admin.Failure{Repair: set("table.a.opt.lossy")}, "tabletd config set table.a.opt.lossy=true"},
+		{"open", admin.Failure{Repair: set("table.a=b.opt.lossy")}, ""},
 		{"open", admin.Failure{Reason: "context", Property: new("table.a")}, "tabletd config check --table t"},
 		{"open", admin.Failure{Reason: "stalled"}, "tabletd config get --table t"},
 		{"open", admin.Failure{Reason: "io"}, ""},
@@ -83,7 +89,7 @@ func TestTheTextOfAReport(t *testing.T) {
 		}},
 		Tables: []*admin.TableStatus{
 			{Name: "a", State: "online", Tablets: 10000, FailingTablets: 2498, LogSegments: 1, TabletStates: map[string]int32{"open": 9998, "error": 1, "unloaded": 1}},
-			{Name: "b", State: "online", Tablets: 1, LogSegments: 2, TabletStates: map[string]int32{"open": 1}},
+			{Name: "b", State: "online", Tablets: 1, LogSegments: 2, SpilledBytes: 1 << 30, SpillQuotaBytes: 10 << 30, TabletStates: map[string]int32{"open": 1}},
 			{Name: "e", State: "offline", Tablets: 1, TabletStates: map[string]int32{"offline": 1}},
 		},
 		Compactions: []*admin.Compaction{{Kind: "majc", Table: "b", StartedMs: now - 2000, EntriesRead: 1234}},
@@ -109,12 +115,12 @@ Minor compactions fail in a, b and 2 other tables
                  and 2,498 more
   To repair      make the server's volumes writable, with space to spare.
 
-TABLE  STATE                                  TABLETS  MEMORY  SPILLED  FILES  SIZE
-a      2,497 failing, 1 in error, 1 unloaded  10,000   0 B     0 B      0      0 B
-b      online                                 1        0 B     0 B      0      0 B
-e      offline                                1        0 B     0 B      0      0 B
+TABLE  STATE                                  TABLETS  MEMORY  SPILLED            FILES  SIZE
+a      2,497 failing, 1 in error, 1 unloaded  10,000   0 B     0 B                0      0 B
+b      online                                 1        0 B     1.0 GiB of 10 GiB  0      0 B
+e      offline                                1        0 B     0 B                0      0 B
 
-Memory   3.0 MiB of 256 MiB, 0 B being flushed, 0 B spilled, 1 write held
+Memory   3.0 MiB of 256 MiB, 0 B being flushed, 1.0 GiB spilled, 1 write held
 Log      100 MiB of 640 MiB, in 2 segments, kept by b
 Mincs    0 completed, 0 failed
 Majcs    0 completed, 0 failed, 0 queued

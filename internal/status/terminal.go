@@ -40,7 +40,7 @@ func (r Report) Text() string {
 		line("\nTABLE\tSTATE\tTABLETS\tMEMORY\tSPILLED\tFILES\tSIZE")
 	}
 	for _, t := range r.Tables {
-		line("%s\t%s\t%v\t%v\t%v\t%v\t%v", t.Name, t.Condition(), t.Tablets, t.MemtableBytes, t.SpilledBytes, t.Files, t.FileBytes)
+		line("%s\t%s\t%v\t%v\t%v\t%v\t%v", t.Name, t.Condition(), t.Tablets, t.MemtableBytes, t.Spilled(), t.Files, t.FileBytes)
 	}
 	m, c, keepers := r.Memory, r.Compactions, ""
 	if len(r.Log.KeptBy) > 0 {
