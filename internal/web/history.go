@@ -7,14 +7,16 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"tabletd/internal/status"
 	"tabletd/internal/tserver"
 )
 
 const (
 	sampleEvery = 2 * time.Second
-	// keptSamples spans five minutes.
-	keptSamples = 151
+	// A chart spans half a minute at the start, and grows to five.
+	leastSamples, keptSamples = 16, 151
 	// A chart is drawn in a box of this height, with one unit across for each sample.
 	chartHeight = 100
 )
@@ -55,8 +57,9 @@ type charts struct{ Memory, Spills, Log, Compactions chart }
 
 // chart has lines on one scale, from 0 to their peak.
 type chart struct {
-	Title, Peak string
-	Lines       []line
+	Title, Peak, Span string
+	Width             int
+	Lines             []line
 }
 
 // line has a class for its colour, and SVG's points for itself and the area under it.
@@ -66,13 +69,15 @@ func (h *history) charts() charts {
 	h.mu.Lock()
 	samples := slices.Clone(h.samples)
 	h.mu.Unlock()
+	width := max(len(samples), leastSamples) - 1
+	span := status.Time(0).Until(status.Time(int64(width) * sampleEvery.Milliseconds()))
 	level := func(title string, read func(tserver.Totals) int64) chart {
 		var values []float64
 		for _, s := range samples {
 			values = append(values, float64(read(s)))
 		}
 		peak := slices.Max(values)
-		return chart{title, status.Bytes(peak).String(), []line{draw("level", values, peak)}}
+		return chart{title, status.Bytes(peak).String(), span, width, []line{draw("level", values, peak, width)}}
 	}
 	rate := func(read func(tserver.Totals) uint64) []float64 {
 		values := make([]float64, len(samples))
@@ -85,24 +90,27 @@ func (h *history) charts() charts {
 	completed := rate(func(s tserver.Totals) uint64 { return s.CompletedMincs + s.CompletedMajcs })
 	failed := rate(func(s tserver.Totals) uint64 { return s.FailedMincs + s.FailedMajcs })
 	peak := max(slices.Max(completed), slices.Max(failed))
+	lines := []line{draw("level", completed, peak, width)}
+	if slices.Max(failed) > 0 {
+		lines = append(lines, draw("failed", failed, peak, width))
+	}
 	return charts{
-		Memory: level("Memory in memtables", func(s tserver.Totals) int64 { return s.MemoryBytes }),
-		Spills: level("Bytes in spills", func(s tserver.Totals) int64 { return s.SpilledBytes }),
-		Log:    level("Bytes in the log", func(s tserver.Totals) int64 { return s.LogBytes }),
-		Compactions: chart{"Compactions completed and failed", fmt.Sprintf("%g/s", peak),
-			[]line{draw("failed", failed, peak), draw("level", completed, peak)}},
+		Memory:      level("Memory in memtables", func(s tserver.Totals) int64 { return s.MemoryBytes }),
+		Spills:      level("Bytes in spills", func(s tserver.Totals) int64 { return s.SpilledBytes }),
+		Log:         level("Bytes in the log", func(s tserver.Totals) int64 { return s.LogBytes }),
+		Compactions: chart{"Compactions completed and failed", humanize.Commaf(peak) + "/s", span, width, lines},
 	}
 }
 
 // draw puts the last value at the right edge.
-func draw(class string, values []float64, peak float64) line {
+func draw(class string, values []float64, peak float64, width int) line {
 	var points strings.Builder
-	left := keptSamples - len(values)
+	left := width + 1 - len(values)
 	for i, value := range values {
 		if value > 0 {
 			value /= peak
 		}
 		fmt.Fprintf(&points, "%d,%.0f ", left+i, chartHeight*(1-value))
 	}
-	return line{class, points.String(), fmt.Sprintf("%s%d,%d %d,%d", &points, keptSamples-1, chartHeight, left, chartHeight)}
+	return line{class, points.String(), fmt.Sprintf("%s%d,%d %d,%d", &points, width, chartHeight, left, chartHeight)}
 }

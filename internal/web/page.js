@@ -16,14 +16,12 @@ function patch(shown, fresh) {
 async function poll() {
   let response;
   try {
-    if (!document.hidden) {
-      // fetch refuses an address that holds a password, as the page's own may.
-      response = await fetch(location.origin + location.pathname + location.search, { signal: AbortSignal.timeout(patienceMs) });
-      if (!response.ok) throw new Error(await response.text());
-      const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-      patch(document.body, fresh.body);
-      document.title = fresh.title;
-    }
+    // fetch refuses an address that holds a password, as the page's own may.
+    response = await fetch(location.origin + location.pathname + location.search, { signal: AbortSignal.timeout(patienceMs) });
+    if (!response.ok) throw new Error(await response.text());
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    patch(document.body, fresh.body);
+    document.title = fresh.title;
   } catch (error) {
     document.body.classList.add("stale");
     document.getElementById("silence").textContent = response ? error.message : "The server does not answer.";

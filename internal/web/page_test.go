@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -145,6 +146,19 @@ func TestFindingTablets(t *testing.T) {
 	}
 }
 
+func TestTheStripLeadsToTheWorstTablet(t *testing.T) {
+	tablets := make([]*admin.TabletInfo, 10_000)
+	for i := range tablets {
+		tablets[i] = &admin.TabletInfo{State: "open", PrevEndRow: fmt.Append(nil, i), EndRow: fmt.Append(nil, i+1)}
+	}
+	tablets[9900].State, tablets[9950].Failure, tablets[9999].Failure = "unloaded", &admin.Failure{}, &admin.Failure{}
+	bars := strip(tablets, strconv.Itoa)
+	want := []bar{{"good", "100 of 100 tablets open in (9800, 9900]", "491"}, {"bad", "2 of 100 tablets failing in (9900, 10000]", "498"}}
+	if got := bars[98:]; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestChartsSpanTheLastFiveMinutes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
@@ -159,8 +173,8 @@ func TestChartsSpanTheLastFiveMinutes(t *testing.T) {
 		if points := c.Memory.Lines[0].Points; c.Memory.Peak != status.Bytes(300).String() || !strings.HasPrefix(points, "0,0 ") || !strings.HasSuffix(points, " 150,100 ") {
 			t.Errorf("memory fell from 300 to 0, and is drawn as %+v", c.Memory)
 		}
-		if c.Compactions.Peak != "3/s" {
-			t.Errorf("3 failures a second peak at %s", c.Compactions.Peak)
+		if c.Compactions.Peak != "3/s" || c.Compactions.Span != "5m 0s" {
+			t.Errorf("3 failures a second peak at %s over %s", c.Compactions.Peak, c.Compactions.Span)
 		}
 	})
 }

@@ -122,6 +122,7 @@ type view struct {
 	ShownTables             []status.Table
 	ShownTablets            []status.Tablet
 	TablePager, TabletPager pager
+	Strip                   []bar
 	// Found is the id of the tablet that holds Query.Row.
 	Found string
 	// Notice says why the tablets are not those asked for.
@@ -155,6 +156,9 @@ func (v *view) listTablets(tablets []*admin.TabletInfo, err error) {
 		v.Notice = message(err)
 		return
 	}
+	v.Strip = strip(tablets, func(page int) string {
+		return query{Table: v.Query.Table, tablePage: v.Query.tablePage, tabletPage: page}.link("tablets")
+	})
 	if keep := filters[v.Query.Show]; keep != nil {
 		tablets = slices.DeleteFunc(tablets, func(t *admin.TabletInfo) bool { return !keep(t) })
 	}
