@@ -64,7 +64,11 @@ func (t *table) throttle(ctx context.Context, parts []*part) error {
 	t.mu.pacedUntil = now.Add(wait)
 	t.mu.counts[counter{metric: writesSlowed}]++
 	t.mu.Unlock()
-	return pause(ctx, wait)
+	// A write that has used up its hold time has been slowed enough.
+	if err := pause(ctx, wait); !errors.Is(err, ErrHeld) {
+		return err
+	}
+	return nil
 }
 
 // awaitMajc waits while the tablet has too many files to take a write, and then
