@@ -73,6 +73,16 @@ func (c *connection) dialAgain(ctx context.Context, credential []byte) (*thrift.
 	return thrift.Dial(ctx, c.address(), thrift.Options{SharedSecret: string(credential), TLS: config})
 }
 
+// withMany is with, on n connections.
+func (c *connection) withMany(ctx context.Context, n int, calls func([]*thrift.Client) error) error {
+	if n == 0 {
+		return calls(nil)
+	}
+	return c.with(ctx, func(client *thrift.Client) error {
+		return c.withMany(ctx, n-1, func(others []*thrift.Client) error { return calls(append(others, client)) })
+	})
+}
+
 // credentials also says where it found them.
 func (c *connection) credentials() (_ thrift.Options, source string, _ error) {
 	user := cmp.Or(c.User, security.Root)

@@ -45,6 +45,7 @@ type commands struct {
 	VerifyBackup verifyBackupCommand `cmd:"" group:"backup" help:"Read all of a backup, and report damage."`
 	Restore      restoreCommand      `cmd:"" group:"backup" help:"Fill an empty data directory from a backup."`
 
+	Bench  benchCommand  `cmd:"" group:"testing" help:"Measure a running server's ingest, scans and lookups, in a table of its own."`
 	Stress stressCommand `cmd:"" group:"testing" help:"Show that no acknowledged write is lost or doubled."`
 }
 

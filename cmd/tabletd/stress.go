@@ -75,7 +75,7 @@ func (c *ingestCommand) Run(ctx context.Context, out io.Writer) error {
 	ctx, cancel := untilInterrupt(ctx)
 	defer cancel()
 	return c.locked(func() error {
-		return c.withClients(ctx, nil, func(clients []*thrift.Client) error {
+		return c.withMany(ctx, c.Writers, func(clients []*thrift.Client) error {
 			ledger, err := c.openLedger(ctx, clients[0])
 			if err != nil {
 				return err
@@ -95,14 +95,6 @@ func (c *ingestCommand) Run(ctx context.Context, out io.Writer) error {
 			return printErr
 		})
 	})
-}
-
-// withClients adds connections until each writer has one.
-func (c *ingestCommand) withClients(ctx context.Context, clients []*thrift.Client, do func([]*thrift.Client) error) error {
-	if len(clients) == c.Writers {
-		return do(clients)
-	}
-	return c.with(ctx, func(client *thrift.Client) error { return c.withClients(ctx, append(clients, client), do) })
 }
 
 func (c *ingestCommand) openLedger(ctx context.Context, client *thrift.Client) (*stress.Ledger, error) {

@@ -1,4 +1,4 @@
-// Package cells makes the data of bench/ and of `tabletd bench`, and checks what comes back.
+// Package cells makes the data of bench/ and of `tabletd bench`, sends it, and checks what comes back.
 //
 // Invariant: a cell depends on its number and its set's options alone, so every
 // peer, in any process or language, can make the same cells in any order.

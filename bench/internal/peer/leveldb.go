@@ -74,7 +74,7 @@ func (p *levelPeer) Scan(context.Context) (d cells.Digest, err error) {
 }
 
 func (p *levelPeer) Lookup(ctx context.Context, set cells.Set, readers int) (cells.Digest, error) {
-	return lookUp(ctx, set, readers, func(_ int, batch []cell.Mutation) (d cells.Digest, err error) {
+	return cells.LookUp(ctx, set, readers, func(_ int, batch []cell.Mutation) (d cells.Digest, err error) {
 		var key []byte
 		for i := range batch {
 			key = appendKey(key[:0], &batch[i])

@@ -104,7 +104,7 @@ func (p *pebblePeer) Scan(context.Context) (d cells.Digest, err error) {
 
 func (p *pebblePeer) Lookup(ctx context.Context, set cells.Set, readers int) (cells.Digest, error) {
 	orders := make([][]*cell.Mutation, readers)
-	return lookUp(ctx, set, readers, func(reader int, batch []cell.Mutation) (d cells.Digest, err error) {
+	return cells.LookUp(ctx, set, readers, func(reader int, batch []cell.Mutation) (d cells.Digest, err error) {
 		var key []byte
 		orders[reader] = p.arrange(orders[reader], batch)
 		for _, m := range orders[reader] {

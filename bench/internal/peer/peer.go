@@ -80,21 +80,6 @@ func awaitCalm(ctx context.Context, busy func() (int, error)) error {
 	})
 }
 
-// lookUp shares batches of rows between readers, and adds up what they find.
-func lookUp(ctx context.Context, set cells.Set, readers int, read func(reader int, batch []cell.Mutation) (cells.Digest, error)) (cells.Digest, error) {
-	found := make([]cells.Digest, readers)
-	_, err := cells.Feed{Set: set, Workers: readers}.Run(ctx, func(reader int, batch []cell.Mutation) error {
-		d, err := read(reader, batch)
-		found[reader].Merge(d)
-		return err
-	})
-	var all cells.Digest
-	for _, d := range found {
-		all.Merge(d)
-	}
-	return all, err
-}
-
 // The embedded stores' key is row, family, qualifier and inverted timestamp, end
 // to end. It relies on the fixed widths, which makes it the cheapest possible.
 const (

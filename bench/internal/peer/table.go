@@ -4,20 +4,14 @@ import (
 	"context"
 	"fmt"
 
-	"tabletd/cell"
 	"tabletd/internal/cells"
-	"tabletd/thrift"
 	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
 )
 
 // Table is a table of a tabletd server, with connections of its own.
 type Table struct {
-	Name    string
-	Clients []*thrift.Client
-	// Authorizations go with every scan.
-	Authorizations [][]byte
-
+	cells.Table
 	server *Server
 }
 
@@ -36,7 +30,7 @@ func (s *Server) Create(ctx context.Context, name string, tablets, connections i
 // Open connects to a table that exists.
 func (s *Server) Open(ctx context.Context, name string, connections int) (*Table, error) {
 	clients, err := s.connect(ctx, connections)
-	return &Table{Name: name, Clients: clients, server: s}, err
+	return &Table{cells.Table{Name: name, Clients: clients}, s}, err
 }
 
 // Split adds split rows in one call.
@@ -59,22 +53,6 @@ func (t *Table) Flush(ctx context.Context, wait bool) error {
 	return t.server.Proxy.FlushTable(ctx, t.server.Credential, t.Name, nil, nil, wait)
 }
 
-// Write sends each batch of a feed as one synced call.
-func (t *Table) Write(ctx context.Context, feed cells.Feed) (cells.Log, error) {
-	return feed.Run(ctx, func(writer int, batch []cell.Mutation) error {
-		return t.Clients[writer].Write(ctx, t.Name, batch)
-	})
-}
-
-// Ingest implements [Peer].
-func (t *Table) Ingest(ctx context.Context, set cells.Set, writers int) (cells.Log, error) {
-	log, err := t.Write(ctx, cells.Feed{Set: set, Workers: writers})
-	if err != nil {
-		return log, err
-	}
-	return log, t.Flush(ctx, true)
-}
-
 // Settle implements [Peer]. It waits for the majcs of all the server's tables.
 func (t *Table) Settle(ctx context.Context) error {
 	return awaitCalm(ctx, func() (int, error) { return t.server.majcs(ctx) })
@@ -94,46 +72,6 @@ func (s *Server) majcs(ctx context.Context) (int, error) {
 		}
 	}
 	return n, err
-}
-
-// Scan implements [Peer].
-func (t *Table) Scan(ctx context.Context) (d cells.Digest, err error) {
-	for e, err := range t.Clients[0].Scan(ctx, t.Name, &proxy.ScanOptions{Authorizations: t.Authorizations}) {
-		if err != nil {
-			return d, err
-		}
-		d.Add(&e.Key, e.Value)
-	}
-	return d, nil
-}
-
-// Lookup implements [Peer]. It asks by row alone, with a batch scanner for each batch.
-func (t *Table) Lookup(ctx context.Context, set cells.Set, readers int) (cells.Digest, error) {
-	lists := make([]rangeList, readers)
-	return lookUp(ctx, set, readers, func(reader int, batch []cell.Mutation) (d cells.Digest, err error) {
-		options := &proxy.BatchScanOptions{Authorizations: t.Authorizations, Ranges: lists[reader].of(batch)}
-		for e, err := range t.Clients[reader].BatchScan(ctx, t.Name, options) {
-			if err != nil {
-				return d, err
-			}
-			d.Add(&e.Key, e.Value)
-		}
-		return d, nil
-	})
-}
-
-// rangeList keeps a reader's ranges from one batch to the next.
-type rangeList []*proxy.Range
-
-func (l *rangeList) of(batch []cell.Mutation) []*proxy.Range {
-	for i, m := range batch {
-		if i == len(*l) {
-			*l = append(*l, &proxy.Range{Start: proxy.NewKey(), StartInclusive: true, Stop: proxy.NewKey()})
-		}
-		r := (*l)[i]
-		r.Start.Row, r.Stop.Row = m.Row, append(append(r.Stop.Row[:0], m.Row...), 0)
-	}
-	return (*l)[:len(batch)]
 }
 
 // State implements [Peer].
