@@ -1,10 +1,10 @@
 package cell
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"math"
+	"math/bits"
 )
 
 // An encoded key is its four fields, each escaped and ended by a zero byte,
@@ -23,6 +23,9 @@ const (
 	// encoded keys are versions of one cell when all before it is equal.
 	TrailerLen = 9
 )
+
+// highBits has the top bit of each byte of a word.
+const highBits = 0x8080808080808080
 
 var errBadKey = errors.New("malformed encoded key")
 
@@ -64,7 +67,7 @@ func appendField(dst, field []byte) []byte {
 }
 
 func needsEscape(field []byte) bool {
-	const twos, highBits = 0x0202020202020202, 0x8080808080808080
+	const twos = 0x0202020202020202
 	for ; len(field) >= 8; field = field[8:] {
 		if w := binary.LittleEndian.Uint64(field); (w-twos)&^w&highBits != 0 {
 			return true
@@ -97,27 +100,33 @@ func DecodeKey(k *Key, encoded, scratch []byte) ([]byte, error) {
 	k.Timestamp = int64(binary.BigEndian.Uint64(encoded[end:]) ^ math.MaxInt64)
 	k.Deleted = flags&flagPut == 0
 
-	rest := encoded[:end]
-	row := bytes.IndexByte(rest, fieldEnd)
-	if row < 0 {
+	row := fieldEndFrom(encoded, 0)
+	family := fieldEndFrom(encoded, row+1)
+	qualifier := fieldEndFrom(encoded, family+1)
+	last := end - 1
+	if qualifier >= last || encoded[last] != fieldEnd || flags > flagPut|flagEscaped {
 		return scratch, errBadKey
 	}
-	k.Row, rest = rest[:row:row], rest[row+1:]
-	family := bytes.IndexByte(rest, fieldEnd)
-	if family < 0 {
-		return scratch, errBadKey
-	}
-	k.Family, rest = rest[:family:family], rest[family+1:]
-	qualifier := bytes.IndexByte(rest, fieldEnd)
-	last := len(rest) - 1
-	if qualifier < 0 || qualifier == last || rest[last] != fieldEnd || flags > flagPut|flagEscaped {
-		return scratch, errBadKey
-	}
-	k.Qualifier, k.Visibility = rest[:qualifier:qualifier], rest[qualifier+1:last:last]
+	k.Row, k.Family = encoded[:row:row], encoded[row+1:family:family]
+	k.Qualifier, k.Visibility = encoded[family+1:qualifier:qualifier], encoded[qualifier+1:last:last]
 	if flags&flagEscaped == 0 {
 		return scratch, nil
 	}
 	return unescapeFields(k, scratch[:0])
+}
+
+// fieldEndFrom returns the place of the next zero byte, or any place in or after
+// the trailer if there is none before it. Fields are short, so a word at a time
+// beats a call to bytes.IndexByte.
+func fieldEndFrom(encoded []byte, at int) int {
+	const ones = 0x0101010101010101
+	for ; at+8 <= len(encoded); at += 8 {
+		w := binary.LittleEndian.Uint64(encoded[at:])
+		if zeros := (w - ones) &^ w & highBits; zeros != 0 {
+			return at + bits.TrailingZeros64(zeros)/8
+		}
+	}
+	return at
 }
 
 func unescapeFields(k *Key, scratch []byte) ([]byte, error) {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"tabletd/cell"
-	. "tabletd/internal/catalog" //nolint:staticcheck // an external test only because the embedded store imports the package
+	. "tabletd/internal/catalog" // an external test only because the embedded store imports the package
 	"tabletd/internal/catalog/embedded"
 	"tabletd/internal/faultfs"
 )

@@ -280,7 +280,7 @@ func TestEncodingMatchesGeneratedCode(t *testing.T) {
 		for _, n := range []int{0, 1, 14, 15, 127, 128, 300} {
 			m := cell.Mutation{Row: text()}
 			var updates []*proxy.ColumnUpdate
-			w := NewPageWriter([]byte("prefix"), p)
+			list := NewEntries()
 			result := &proxy.ScanResult_{More: n%2 == 0}
 			for range n {
 				c := &proxy.ColumnUpdate{ColFamily: text(), ColQualifier: text(), ColVisibility: optional(), Value: optional()}
@@ -294,15 +294,15 @@ func TestEncodingMatchesGeneratedCode(t *testing.T) {
 
 				e := cell.Entry{Key: cell.Key{Row: text(), Family: text(), Qualifier: optional(), Visibility: text(), Timestamp: randomTime(r)}, Value: optional()}
 				kv := &proxy.KeyValue{Key: KeyToProxy(&e.Key), Value: e.Value}
-				w.Add(&e)
+				list.Add(&e)
 				result.Results = append(result.Results, kv)
-				wantEqual(t, AppendNextEntry(nil, p, &e, result.More),
+				wantEqual(t, AppendNextEntry(nil, p, list.Span(list.Len()-1, list.Len()), result.More),
 					libraryWrite(t, p, &proxy.AccumuloProxyNextEntryResult{Success: &proxy.KeyValueAndPeek{KeyValue: kv, HasNext: result.More}}))
 			}
-			size, page := w.Size(), w.Finish(result.More)
+			page := AppendPage([]byte("prefix"), p, []Span{list.Span(0, n/3), list.Span(n/3, n)}, result.More)
 			wantEqual(t, page, append([]byte("prefix"), libraryWrite(t, p, &proxy.AccumuloProxyNextKResult{Success: result})...))
-			if len(page) > size {
-				t.Fatalf("Size was %d for %d bytes", size, len(page))
+			if len(page) < list.Size() {
+				t.Fatalf("Size was %d for %d bytes", list.Size(), len(page))
 			}
 
 			cells, mutations := map[string][]*proxy.ColumnUpdate{}, []cell.Mutation{}

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"tabletd/cell"
@@ -28,11 +29,24 @@ func DecodeNext(p Protocol, args []byte) (scanner []byte, k int32, err error) {
 	return scanner, k, r.finish()
 }
 
-// AppendNextEntry appends the result of nextEntry.
-func AppendNextEntry(dst []byte, p Protocol, e *cell.Entry, hasNext bool) []byte {
+// AppendNextEntry appends the result of nextEntry, which is the first of s.
+func AppendNextEntry(dst []byte, p Protocol, s Span, hasNext bool) []byte {
 	dst = p.appendField(dst, 0, 0, kindStruct)
-	dst = p.appendEntry(p.appendField(dst, 0, 1, kindStruct), e)
+	dst = p.appendSpan(p.appendField(dst, 0, 1, kindStruct), s.list.Span(s.first, s.first+1))
 	return appendStop(appendStop(p.appendBoolField(dst, 1, 2, hasNext)))
+}
+
+// AppendPage appends the result of nextK.
+func AppendPage(dst []byte, p Protocol, spans []Span, more bool) []byte {
+	count := 0
+	for _, s := range spans {
+		count += s.Len()
+	}
+	dst = p.appendStructList(p.appendField(p.appendField(dst, 0, 0, kindStruct), 0, 1, kindList), count)
+	for _, s := range spans {
+		dst = p.appendSpan(dst, s)
+	}
+	return appendStop(appendStop(p.appendBoolField(dst, 1, 2, more)))
 }
 
 func (p Protocol) appendEntry(dst []byte, e *cell.Entry) []byte {
@@ -48,42 +62,44 @@ func (p Protocol) appendKey(dst []byte, k *cell.Key) []byte {
 	return appendStop(p.appendI64Field(dst, 4, 5, k.Timestamp))
 }
 
+// The compact protocol's headers for a field whose number follows the last one's.
 const (
-	maxListHeader = 6
-	maxPageEnd    = 6
+	nextBytes  = 1<<4 | byte(kindBytes)
+	nextI64    = 1<<4 | byte(kindI64)
+	nextStruct = 1<<4 | byte(kindStruct)
 )
 
-// PageWriter builds the result of nextK, one entry at a time.
-type PageWriter struct {
-	protocol Protocol
-	out      []byte
-	list     int // where the list's header goes
-	count    int
+// appendCompactEntry is Compact.appendEntry, with a short cut for keys whose
+// fields' lengths take a byte each.
+func appendCompactEntry(dst []byte, e *cell.Entry) []byte {
+	k := &e.Key
+	if len(k.Row)|len(k.Family)|len(k.Qualifier)|len(k.Visibility) >= 0x80 {
+		return Compact.appendEntry(dst, e)
+	}
+	const mostOverhead = 14 + 2*binary.MaxVarintLen64
+	at := len(dst)
+	dst = slices.Grow(dst, len(k.Row)+len(k.Family)+len(k.Qualifier)+len(k.Visibility)+len(e.Value)+mostOverhead)
+	dst = dst[:cap(dst)]
+	dst[at] = nextStruct
+	at = putShortField(dst, at+1, k.Row)
+	at = putShortField(dst, at, k.Family)
+	at = putShortField(dst, at, k.Qualifier)
+	at = putShortField(dst, at, k.Visibility)
+	dst[at] = nextI64
+	at += 1 + binary.PutVarint(dst[at+1:], k.Timestamp)
+	dst[at], dst[at+1] = byte(kindStop), nextBytes
+	at += 2 + binary.PutUvarint(dst[at+2:], uint64(len(e.Value)))
+	at += copy(dst[at:], e.Value)
+	dst[at] = byte(kindStop)
+	return dst[:at+1]
 }
 
-// NewPageWriter starts a result at the end of dst.
-func NewPageWriter(dst []byte, p Protocol) PageWriter {
-	dst = p.appendField(p.appendField(dst, 0, 0, kindStruct), 0, 1, kindList)
-	return PageWriter{protocol: p, list: len(dst), out: append(dst, make([]byte, maxListHeader)...)}
-}
-
-// Add copies an entry into the page.
-func (w *PageWriter) Add(e *cell.Entry) {
-	w.out = w.protocol.appendEntry(w.out, e)
-	w.count++
-}
-
-// Len returns how many entries were added.
-func (w *PageWriter) Len() int { return w.count }
-
-// Size returns the most that Finish would now return, dst included.
-func (w *PageWriter) Size() int { return len(w.out) + maxPageEnd }
-
-// Finish ends the page, and returns dst with the result appended.
-func (w *PageWriter) Finish(more bool) []byte {
-	var room [maxListHeader]byte
-	out := slices.Replace(w.out, w.list, w.list+maxListHeader, w.protocol.appendStructList(room[:0], w.count)...)
-	return appendStop(appendStop(w.protocol.appendBoolField(out, 1, 2, more)))
+func putShortField(dst []byte, at int, field []byte) (end int) {
+	dst[at], dst[at+1] = nextBytes, byte(len(field))
+	if len(field) == 0 {
+		return at + 2
+	}
+	return at + 2 + copy(dst[at+2:], field)
 }
 
 // Page is a decoded result of nextK. Its bytes point into the frame, and
@@ -133,7 +149,7 @@ func (g *Page) read(r *reader) {
 		case id == 1 && k == kindList:
 			g.Entries = g.Entries[:0]
 			for n := r.structList(); n > 0 && r.err == nil; n-- {
-				g.Entries = append(g.Entries, cell.Entry{})
+				g.Entries = slices.Grow(g.Entries, 1)[:len(g.Entries)+1]
 				r.entry(&g.Entries[len(g.Entries)-1])
 			}
 		case id == 2 && (k == kindTrue || k == kindFalse):
@@ -144,8 +160,50 @@ func (g *Page) read(r *reader) {
 	}
 }
 
+// usualEntry reads an entry that is laid out as appendCompactEntry's short cut
+// does it. Otherwise it reports false, has not moved, and may have changed e.
+func (r *reader) usualEntry(e *cell.Entry) bool {
+	b := r.data[r.pos:]
+	if r.protocol != Compact || len(b) == 0 || b[0] != nextStruct {
+		return false
+	}
+	k, at := &e.Key, 1
+	k.Row, at = shortField(b, at)
+	k.Family, at = shortField(b, at)
+	k.Qualifier, at = shortField(b, at)
+	k.Visibility, at = shortField(b, at)
+	if at >= len(b) || b[at] != nextI64 {
+		return false
+	}
+	zigzag, n := binary.Uvarint(b[at+1:])
+	if at += 1 + n; n <= 0 || at+2 >= len(b) || b[at] != byte(kindStop) || b[at+1] != nextBytes {
+		return false
+	}
+	size, n := binary.Uvarint(b[at+2:])
+	if at += 2 + n; n <= 0 || size >= uint64(len(b)-at) || b[at+int(size)] != byte(kindStop) {
+		return false
+	}
+	end := at + int(size)
+	k.Timestamp, k.Deleted, e.Value = int64(zigzag>>1)^-int64(zigzag&1), false, b[at:end:end]
+	r.pos += end + 1
+	return true
+}
+
+// shortField reads what putShortField wrote, or else returns the end of b.
+func shortField(b []byte, at int) (field []byte, end int) {
+	if at+1 < len(b) && b[at] == nextBytes && b[at+1] < 0x80 {
+		if end = at + 2 + int(b[at+1]); end <= len(b) {
+			return b[at+2 : end : end], end
+		}
+	}
+	return nil, len(b)
+}
+
 func (r *reader) entry(e *cell.Entry) {
-	e.Key.Timestamp = cell.MaxTimestamp
+	if r.usualEntry(e) {
+		return
+	}
+	*e = cell.Entry{Key: cell.Key{Timestamp: cell.MaxTimestamp}}
 	for id, k := r.field(0); k != kindStop; id, k = r.field(id) {
 		switch {
 		case id == 1 && k == kindStruct:

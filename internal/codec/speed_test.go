@@ -21,15 +21,16 @@ func steps(t testing.TB, p Protocol) map[string]func() {
 	var args, result []byte
 	var updates Updates
 	var page Page
+	var list Entries
 	all := map[string]func(){
 		"EncodeUpdates": func() { args = AppendUpdateAndFlush(args[:0], p, nil, "t", mutations) },
 		"DecodeUpdates": func() { must(t, updates.DecodeUpdateAndFlush(p, args)) },
 		"EncodePage": func() {
-			w := NewPageWriter(result[:0], p)
+			list.encoded, list.ends = list.encoded[:0], list.ends[:0]
 			for i := range entries {
-				w.Add(&entries[i])
+				list.Add(&entries[i])
 			}
-			result = w.Finish(true)
+			result = AppendPage(result[:0], p, []Span{list.Span(0, batch)}, true)
 		},
 		"DecodePage": func() { must(t, page.Decode(p, result)) },
 	}

@@ -9,7 +9,6 @@
 package compact
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -125,11 +124,6 @@ func (r *run) noteRead() {
 	}
 }
 
-func (r *run) add(key, value []byte) error {
-	r.written++
-	return r.ioError(r.file.Add(key, value))
-}
-
 func (r *run) copyRaw() error {
 	if err := r.startSection("", cell.Families{}); err != nil {
 		return err
@@ -141,9 +135,10 @@ func (r *run) copyRaw() error {
 		if r.noteRead(); r.ctx.Err() != nil {
 			return context.Cause(r.ctx)
 		}
-		if err := r.add(key, value); err != nil {
-			return err
+		if err := r.file.Add(key, value); err != nil {
+			return r.ioError(err)
 		}
+		r.written++
 	}
 	return input.Err()
 }
@@ -175,7 +170,6 @@ func (r *run) writeGroup(stack iterator.Iterator, name string, families cell.Fam
 	if err := stack.Seek(r.Rows.Range(), families); err != nil {
 		return err
 	}
-	var key, previous []byte
 	for {
 		e, err := stack.Next()
 		if e == nil || err != nil {
@@ -184,15 +178,16 @@ func (r *run) writeGroup(stack iterator.Iterator, name string, families cell.Fam
 		if r.ctx.Err() != nil {
 			return context.Cause(r.ctx)
 		}
-		key, previous = cell.AppendKey(previous[:0], &e.Key), key
-		switch {
-		case bytes.Compare(key, previous) < 0:
-			return badOutput(&e.Key, "the table's iterators returned a key out of order")
-		case !r.Rows.Contains(e.Key.Row):
+		if !r.Rows.Contains(e.Key.Row) {
 			return badOutput(&e.Key, "the table's iterators returned a row outside the tablet")
 		}
-		if err := r.add(key, e.Value); err != nil {
-			return err
+		switch err := r.file.AddEntry(e); {
+		case err == nil:
+			r.written++
+		case errors.Is(err, sstable.ErrOrder):
+			return badOutput(&e.Key, "the table's iterators returned a key out of order")
+		default:
+			return r.ioError(err)
 		}
 	}
 }

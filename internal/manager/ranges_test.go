@@ -77,7 +77,7 @@ func TestJoinedRangesHoldEachKeyOnceInOrder(t *testing.T) {
 			return rows
 		}
 		want := slices.Compact(slices.Sorted(slices.Values(held(ranges))))
-		if got := held(joinRanges(ranges)); !bytes.Equal(got, want) {
+		if got := held(tserver.JoinRanges(ranges)); !bytes.Equal(got, want) {
 			t.Fatalf("seed %d: rows %v, want %v", seed, got, want)
 		}
 	}
@@ -92,10 +92,11 @@ func (h *harness) scanAll(table string, spec tserver.ScanSpec) (lines []string, 
 	h.ok(scan.Check())
 	for {
 		entries, err := scan.Next(h.ctx)
-		if len(entries) == 0 {
+		if entries == nil {
 			return lines, err
 		}
-		for _, e := range entries {
+		for i := range entries.Len() {
+			e := entries.At(i)
 			lines = append(lines, fmt.Sprintf("%s %s:%s=%s", e.Key.Row, e.Key.Family, e.Key.Qualifier, cell.Escape(e.Value)))
 		}
 	}

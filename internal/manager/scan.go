@@ -6,6 +6,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/codec"
 	"tabletd/internal/security"
 	"tabletd/internal/tserver"
 	"tabletd/iterator"
@@ -88,9 +89,9 @@ func (s *Scan) Check() error {
 	return nil
 }
 
-// Next returns the next entries, valid until the next call, or none at the end.
+// Next returns the next entries, which are the caller's, or nil at the end.
 // It does not call [Scan.Check].
-func (s *Scan) Next(ctx context.Context) ([]cell.Entry, error) {
+func (s *Scan) Next(ctx context.Context) (*codec.Entries, error) {
 	entries, err := s.source.Next(ctx)
 	if err == nil {
 		return entries, nil
@@ -149,9 +150,10 @@ func lastRow(ctx context.Context, scanner tserver.Scanner) (row []byte, err erro
 	defer scanner.Close()
 	for {
 		entries, err := scanner.Next(ctx)
-		if len(entries) == 0 {
+		if entries == nil {
 			return row, err
 		}
-		row = bytes.Clone(entries[len(entries)-1].Key.Row)
+		row = bytes.Clone(entries.At(entries.Len() - 1).Key.Row)
+		entries.Free()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -195,5 +196,17 @@ func (w *writer) free(ctx context.Context) {
 			w.all.log.WarnContext(ctx, "could not write the unacknowledged updates of a writer that was never closed",
 				"table", w.to.Table(), "mutations", n, "cause", guard.Redact(err))
 		}
+	}
+}
+
+// arena is one allocation for many small fields.
+type arena []byte
+
+// move points each field at a copy of it in the arena.
+func (a *arena) move(fields ...*[]byte) {
+	for _, field := range fields {
+		start := len(*a)
+		*a = append(*a, *field...)
+		*field = slices.Clip((*a)[start:])
 	}
 }

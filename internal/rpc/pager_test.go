@@ -9,31 +9,36 @@ import (
 	"testing"
 
 	"tabletd/cell"
+	"tabletd/internal/codec"
 )
 
-// numbered yields rows "000000", "000001"... and overwrites each batch with the next.
+// numbered yields rows "000000", "000001"...
 type numbered struct {
 	next, total int
 	size        func() int
 	err         error
-	bytes       []byte
-	entries     []cell.Entry
 }
 
-func (n *numbered) Next(context.Context) ([]cell.Entry, error) {
-	clear(n.bytes)
-	clear(n.entries)
-	n.bytes, n.entries = n.bytes[:0], n.entries[:0]
-	for range min(n.size(), n.total-n.next) {
-		start := len(n.bytes)
-		n.bytes = fmt.Appendf(n.bytes, "%06d", n.next)
-		n.entries = append(n.entries, cell.Entry{Key: cell.Key{Row: n.bytes[start:]}, Value: n.bytes[start:]})
-		n.next++
-	}
-	if len(n.entries) == 0 {
+func (n *numbered) Next(context.Context) (*codec.Entries, error) {
+	if n.next == n.total {
 		return nil, n.err
 	}
-	return n.entries, nil
+	batch := codec.NewEntries()
+	for range min(n.size(), n.total-n.next) {
+		row := fmt.Appendf(nil, "%06d", n.next)
+		batch.Add(&cell.Entry{Key: cell.Key{Row: row}, Value: row})
+		n.next++
+	}
+	return batch, nil
+}
+
+// peekPage returns what a client would be sent.
+func peekPage(t *testing.T, p *pager, n, maxBytes int) ([]cell.Entry, error) {
+	t.Helper()
+	n, err := p.peek(t.Context(), n, maxBytes)
+	var page codec.Page
+	check(t, page.Decode(codec.Compact, codec.AppendPage(nil, codec.Compact, p.spans(n), false)))
+	return page.Entries, err
 }
 
 func wantRows(t *testing.T, entries []cell.Entry, first, count int) {
@@ -56,7 +61,7 @@ func TestPagerReturnsEachEntryOnce(t *testing.T) {
 			p := pager{source: &numbered{total: total, size: func() int { return 1 + random.IntN(20) }}}
 			for at := 0; !p.exhausted(); {
 				n := random.IntN(50)
-				entries, err := p.peek(t.Context(), n, math.MaxInt)
+				entries, err := peekPage(t, &p, n, math.MaxInt)
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -77,7 +82,7 @@ func TestPagerStopsReadingAtTheLimitAndDoesNotMove(t *testing.T) {
 	if _, err := p.peek(t.Context(), math.MaxInt32, 1000); !errors.Is(err, errPageTooLarge) || source.next > 50 {
 		t.Fatalf("got %v after reading %d entries", err, source.next)
 	}
-	entries, err := p.peek(t.Context(), 25, 1000)
+	entries, err := peekPage(t, &p, 25, 1000)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +92,7 @@ func TestPagerStopsReadingAtTheLimitAndDoesNotMove(t *testing.T) {
 func TestPagerFailureNeverLooksLikeTheEnd(t *testing.T) {
 	broken := errors.New("broken")
 	p := pager{source: &numbered{total: 3, size: func() int { return 2 }, err: broken}}
-	entries, err := p.peek(t.Context(), 5, math.MaxInt)
+	entries, err := peekPage(t, &p, 5, math.MaxInt)
 	wantRows(t, entries, 0, 3)
 	p.skip(3)
 	_, again := p.peek(t.Context(), 1, math.MaxInt)
@@ -96,19 +101,27 @@ func TestPagerFailureNeverLooksLikeTheEnd(t *testing.T) {
 	}
 }
 
-type sameBatch []cell.Entry
+type readyBatches struct{ batches []*codec.Entries }
 
-func (b sameBatch) Next(context.Context) ([]cell.Entry, error) { return b, nil }
+func (b *readyBatches) Next(context.Context) (*codec.Entries, error) {
+	batch := b.batches[0]
+	b.batches = b.batches[1:]
+	return batch, nil
+}
 
 func TestPagerAllocatesByBatchNotByEntry(t *testing.T) {
-	batch := make(sameBatch, 1000)
-	for i := range batch {
-		batch[i].Value = []byte("value")
+	source := new(readyBatches)
+	for range 20 {
+		batch := codec.NewEntries()
+		for range 1000 {
+			batch.Add(&cell.Entry{Value: []byte("value")})
+		}
+		source.batches = append(source.batches, batch)
 	}
-	p := pager{source: batch}
+	p := pager{source: source}
 	allocations := testing.AllocsPerRun(20, func() {
-		entries, _ := p.peek(t.Context(), 700, math.MaxInt)
-		p.skip(len(entries))
+		n, _ := p.peek(t.Context(), 700, math.MaxInt)
+		p.skip(n)
 	})
 	if allocations > 2 {
 		t.Errorf("%v allocations for a page", allocations)

@@ -128,33 +128,29 @@ func (h *proxyHandler) read(ctx context.Context, call *wire.Call, page func(s *s
 
 func (h *proxyHandler) nextK(ctx context.Context, call *wire.Call) error {
 	return h.read(ctx, call, func(s *scanner, k int) error {
-		entries, err := s.peek(ctx, max(k, 0), call.MaxReply)
+		n, err := s.peek(ctx, max(k, 0), call.MaxReply)
 		if err != nil {
 			return err
 		}
-		page := codec.NewPageWriter(call.Reply, call.Protocol)
-		for i := range entries {
-			if page.Add(&entries[i]); page.Size() > call.MaxReply {
-				return errPageTooLarge
-			}
+		if call.Reply = codec.AppendPage(call.Reply, call.Protocol, s.spans(n), n == k); len(call.Reply) > call.MaxReply {
+			return errPageTooLarge
 		}
-		call.Reply = page.Finish(len(entries) == k)
-		s.skip(len(entries))
+		s.skip(n)
 		return nil
 	})
 }
 
 func (h *proxyHandler) nextEntry(ctx context.Context, call *wire.Call) error {
 	return h.read(ctx, call, func(s *scanner, _ int) error {
-		entries, err := s.peek(ctx, 2, math.MaxInt)
+		n, err := s.peek(ctx, 2, math.MaxInt)
 		switch {
-		case len(entries) == 0 && err != nil:
+		case n == 0 && err != nil:
 			return err
-		case len(entries) == 0:
+		case n == 0:
 			return errNoMoreEntries
 		}
 		// If looking ahead failed, the next call raises that.
-		call.Reply = codec.AppendNextEntry(call.Reply, call.Protocol, &entries[0], len(entries) > 1 || err != nil)
+		call.Reply = codec.AppendNextEntry(call.Reply, call.Protocol, s.spans(1)[0], n > 1 || err != nil)
 		if len(call.Reply) > call.MaxReply {
 			return errPageTooLarge
 		}
@@ -168,8 +164,8 @@ func (h *proxyHandler) HasNext(ctx context.Context, id string) (has bool, err er
 		if err := s.resource.scan.Check(); err != nil {
 			return err
 		}
-		entries, err := s.resource.peek(ctx, 1, math.MaxInt)
-		if has = len(entries) > 0; s.resource.exhausted() {
+		n, err := s.resource.peek(ctx, 1, math.MaxInt)
+		if has = n > 0; s.resource.exhausted() {
 			h.scanners.markSpent(s)
 		}
 		return err

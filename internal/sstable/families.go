@@ -43,7 +43,9 @@ func (t *familyTracker) add(family []byte) {
 	if _, known := t.present[string(family)]; known {
 		return
 	}
-	delete(t.absent, string(family))
+	if len(t.absent) > 0 {
+		delete(t.absent, string(family))
+	}
 	if t.present == nil {
 		return
 	}

@@ -2,6 +2,8 @@ package sstable
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math/bits"
 	"sort"
 
 	"github.com/cespare/xxhash/v2"
@@ -82,17 +84,21 @@ func (b *filterBuilder) add(row, previousKey []byte) {
 }
 
 func (b *filterBuilder) finishPart() {
-	bits := buildFilter(b.hashes)
-	b.parts = append(b.parts, filterPart{lower: b.lower, size: int64(len(bits)), checksum: checksum(bits)})
-	b.bits, b.hashes = append(b.bits, bits), b.hashes[:0]
+	filter := buildFilter(b.hashes)
+	b.parts = append(b.parts, filterPart{lower: b.lower, size: int64(len(filter)), checksum: checksum(filter)})
+	b.bits, b.hashes = append(b.bits, filter), b.hashes[:0]
 }
 
+// sharedLen returns how many bytes a and b begin with in common.
 func sharedLen(a, b []byte) int {
-	n := min(len(a), len(b))
-	for i := range n {
-		if a[i] != b[i] {
-			return i
+	i, n := 0, min(len(a), len(b))
+	for ; i+8 <= n; i += 8 {
+		if differing := binary.LittleEndian.Uint64(a[i:]) ^ binary.LittleEndian.Uint64(b[i:]); differing != 0 {
+			return i + bits.TrailingZeros64(differing)/8
 		}
 	}
-	return n
+	for i < n && a[i] == b[i] {
+		i++
+	}
+	return i
 }

@@ -10,10 +10,6 @@ import (
 	"io"
 	"sync"
 
-	"github.com/syndtr/goleveldb/leveldb/comparer"
-	"github.com/syndtr/goleveldb/leveldb/opt"
-	"github.com/syndtr/goleveldb/leveldb/table"
-
 	"tabletd/cell"
 )
 
@@ -28,10 +24,12 @@ const (
 	maxIndexBytes = 1 << 30
 )
 
+// ErrOrder is the error for a key below the one before it.
+var ErrOrder = errors.New("keys were added out of order")
+
 var (
 	errFinished  = errors.New("the file is already finished")
 	errNoSection = errors.New("an entry was added before any section was started")
-	errOrder     = errors.New("keys were added out of order")
 
 	writeBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeBufferBytes) }}
 )
@@ -54,39 +52,33 @@ type Writer struct {
 	trailer trailer
 	open    *sectionWriter
 	err     error
+	// converted is room for the last key in its other form.
+	converted []byte
 }
 
-// output counts what is written, and keeps what goleveldb does not tell.
+// output counts what is written, and keeps the first error.
 type output struct {
 	buffer *bufio.Writer
 	offset int64
 	err    error
-	// tableFooter is the last write that had the size of a table's footer.
-	tableFooter [tableFooterLen]byte
 }
 
-func (o *output) Write(p []byte) (n int, err error) {
-	if len(p) == tableFooterLen {
-		copy(o.tableFooter[:], p)
-	}
-	n, o.err = o.buffer.Write(p)
-	o.offset += int64(n)
-	return n, o.err
+func (o *output) write(p []byte) {
+	_, o.err = o.buffer.Write(p) // a bufio.Writer repeats its first error
+	o.offset += int64(len(p))
 }
-
-// tableError stands in for an error of goleveldb's, which may quote keys.
-func (o *output) tableError() error { return cmp.Or(o.err, errOrder) }
 
 // sectionWriter is the state of the section being written.
 type sectionWriter struct {
 	section
-	table    *table.Writer // nil until the first entry
-	order    keyOrder
-	tracker  familyTracker
-	filter   filterBuilder
-	previous []byte
-	repeats  uint64 // how often previous was added after its first time
-	scratch  []byte
+	table   *tableWriter // nil until the first entry
+	tracker familyTracker
+	filter  filterBuilder
+	// stored is the last key as it was written, and previous the same without
+	// its repeat number.
+	stored, previous []byte
+	repeats          uint64 // how often previous was added after its first time
+	scratch          []byte
 }
 
 // NewWriter starts a file. It buffers its writes to w until Finish.
@@ -115,13 +107,26 @@ func (w *Writer) StartSection(group string, families cell.Families) error {
 
 // Add appends an entry. Within a section, keys must not decrease.
 func (w *Writer) Add(encodedKey, value []byte) error {
+	var fields cell.Key
 	if w.err == nil {
-		w.err = w.add(encodedKey, value)
+		w.converted, w.err = cell.DecodeKey(&fields, encodedKey, w.converted)
+	}
+	if w.err == nil {
+		w.err = w.add(encodedKey, &fields, value)
 	}
 	return w.err
 }
 
-func (w *Writer) add(key, value []byte) (err error) {
+// AddEntry is [Writer.Add] for a key that is not encoded.
+func (w *Writer) AddEntry(e *cell.Entry) error {
+	if w.err == nil {
+		w.converted = cell.AppendKey(w.converted[:0], &e.Key)
+		w.err = w.add(w.converted, &e.Key, e.Value)
+	}
+	return w.err
+}
+
+func (w *Writer) add(key []byte, fields *cell.Key, value []byte) error {
 	s := w.open
 	if s == nil {
 		return errNoSection
@@ -129,40 +134,37 @@ func (w *Writer) add(key, value []byte) (err error) {
 	if size := len(key) + len(value); size > maxEntryBytes {
 		return fmt.Errorf("an entry of %d bytes is over the limit of %d", size, maxEntryBytes)
 	}
-	var fields cell.Key
-	if s.scratch, err = cell.DecodeKey(&fields, key, s.scratch); err != nil {
-		return err
-	}
 	if s.table == nil {
 		w.startTable(key)
 	}
 
-	stored := key
-	switch bytes.Compare(key, s.previous) {
-	case -1:
-		return errOrder
-	case 0:
+	stored, shared := key, sharedLen(key, s.stored)
+	switch {
+	case shared >= len(key) && len(key) == len(s.previous):
 		s.repeats++
 		s.scratch = appendRepeat(append(s.scratch[:0], key...), s.repeats)
 		stored = s.scratch
+		shared = sharedLen(stored, s.stored)
+	case shared == len(key) || shared < len(s.stored) && key[shared] < s.stored[shared]:
+		return ErrOrder
 	default:
-		if row := rowOf(key); !bytes.HasPrefix(s.previous, row) {
+		if row := rowOf(key); shared < len(row) {
 			s.filter.add(row, s.previous)
 		}
 		s.tracker.add(fields.Family)
-		s.previous, s.repeats = append(s.previous[:0], key...), 0
+		s.repeats = 0
 	}
-	if s.table.Append(stored, value) != nil {
-		return w.out.tableError()
-	}
-	if s.order.indexBytes > maxIndexBytes {
+	s.table.add(stored, value, s.stored, shared)
+	s.stored = append(s.stored[:0], stored...)
+	s.previous = s.stored[:len(key)]
+	if s.table.index.size() > maxIndexBytes {
 		return fmt.Errorf("a section's index is over the limit of %d bytes", maxIndexBytes)
 	}
 	s.entries++
 	if fields.Deleted {
 		s.deletes++
 	}
-	return nil
+	return w.out.err
 }
 
 // rowOf returns the [cell.AppendRow] form of an encoded key's row.
@@ -170,12 +172,11 @@ func rowOf(key []byte) []byte { return key[:bytes.IndexByte(key, 0)+1] }
 
 func (w *Writer) startTable(firstKey []byte) {
 	s := w.open
-	s.first, s.codec, s.order.Comparer = bytes.Clone(cutBound(firstKey)), codecSnappy, comparer.DefaultComparer
-	o := opt.Options{BlockSize: w.options.BlockBytes, Comparer: &s.order, Compression: opt.SnappyCompression}
+	s.first, s.codec = bytes.Clone(cutBound(firstKey)), codecSnappy
 	if w.options.Uncompressed {
-		s.codec, o.Compression = codecNone, opt.NoCompression
+		s.codec = codecNone
 	}
-	s.table = table.NewWriter(&w.out, &o, nil, 0)
+	s.table = &tableWriter{out: &w.out, start: s.start, blockBytes: w.options.BlockBytes, codec: byte(s.codec)}
 }
 
 func (w *Writer) finishSection() error {
@@ -183,24 +184,15 @@ func (w *Writer) finishSection() error {
 	if w.open = nil; s == nil || s.table == nil {
 		return nil
 	}
-	if s.table.Close() != nil {
-		return w.out.tableError()
-	}
-	handles := decoder{rest: w.out.tableFooter[:]}
+	s.metaindex, s.index = s.table.finish(s.stored)
 	s.end = w.out.offset
-	s.metaindex = s.start + handles.number(s.end)
-	handles.number(s.end)
-	s.index = s.start + handles.number(s.end)
-
 	s.filter.finishPart()
 	for _, bits := range s.filter.bits {
-		if _, err := w.out.Write(bits); err != nil {
-			return err
-		}
+		w.out.write(bits)
 	}
 	s.last, s.families, s.filters = bytes.Clone(cutBound(s.previous)), s.tracker.families(), s.filter.parts
 	w.trailer.sections = append(w.trailer.sections, s.section)
-	return nil
+	return w.out.err
 }
 
 // Finish writes the trailer and flushes. It does not sync or close.
@@ -210,9 +202,7 @@ func (w *Writer) Finish() (Info, error) {
 		err = w.finishSection()
 	}
 	if err == nil {
-		_, err = w.out.Write(w.trailer.encode())
-	}
-	if err == nil {
+		w.out.write(w.trailer.encode())
 		err = w.out.buffer.Flush()
 	}
 	if w.err = cmp.Or(err, errFinished); err != nil {
@@ -222,24 +212,6 @@ func (w *Writer) Finish() (Info, error) {
 	writeBuffers.Put(w.out.buffer)
 	w.out.buffer = nil
 	return w.trailer.info(w.out.offset), nil
-}
-
-// keyOrder is LevelDB's bytewise order with shorter index keys. The standard
-// one keeps a whole key whenever two first differ by one, as digits often do.
-type keyOrder struct {
-	comparer.Comparer
-	indexBytes int
-}
-
-// Separator returns a short key in [a, b), or nil for a itself.
-func (o *keyOrder) Separator(dst, a, b []byte) []byte {
-	const indexEntryOverhead = 24
-	n := sharedLen(a, b) + 1
-	o.indexBytes += n + indexEntryOverhead
-	if n >= len(b) {
-		return nil
-	}
-	return append(dst, b[:n]...)
 }
 
 // LevelDB's keys are unique, so the second and later of identical keys get

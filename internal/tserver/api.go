@@ -7,6 +7,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/codec"
 	"tabletd/internal/config"
 	"tabletd/iterator"
 	"tabletd/minc"
@@ -73,9 +74,9 @@ type ScanSpec struct {
 // unless a row is too large for one. It is for one goroutine at a time, but
 // Close may come from any.
 type Scanner interface {
-	// Next returns the next entries, valid until the next call, or none at the
-	// end. After an error, or the end of ctx during a call, it only fails.
-	Next(ctx context.Context) ([]cell.Entry, error)
+	// Next returns the next entries, which are the caller's, or nil at the end.
+	// After an error, or the end of ctx during a call, it only fails.
+	Next(ctx context.Context) (*codec.Entries, error)
 	Close()
 	// PinnedBytes, which may also be called from any goroutine, is its share of
 	// the flushed memtables that it keeps for the rest of a large row.

@@ -7,6 +7,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/codec"
 )
 
 // MaxRow returns the greatest row in keys that has an entry visible through the
@@ -25,17 +26,19 @@ func (s *Server) MaxRow(ctx context.Context, id catalog.TableID, keys cell.Range
 		sc := s.newScanner(ScanSpec{Table: id, Ranges: []cell.Range{above}, Authorizations: authorizations})
 		defer sc.Close()
 		sc.firstOnly = true
-		var first []cell.Entry
-		if first, err = sc.Next(ctx); len(first) == 0 {
+		var batch *codec.Entries
+		if batch, err = sc.Next(ctx); batch == nil {
 			// No stretch without visible rows is read twice.
 			keys, _ = keys.Intersect(cell.Range{Stop: start})
 			return false
 		}
+		defer batch.Free()
+		first := batch.At(0).Key
 		// An iterator that alters rows must not lead the search out of its bounds.
-		if bytes.Compare(first[0].Key.Row, from) < 0 || keys.AfterStop(&first[0].Key) {
+		if bytes.Compare(first.Row, from) < 0 || keys.AfterStop(&first) {
 			return false
 		}
-		best = append([]byte{}, first[0].Key.Row...)
+		best = append([]byte{}, first.Row...)
 		return true
 	}
 	if !raise(nil) {

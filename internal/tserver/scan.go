@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"tabletd/cell"
+	"tabletd/internal/codec"
 	"tabletd/internal/guard"
 	"tabletd/internal/source"
 	"tabletd/iterator"
@@ -21,8 +22,6 @@ const (
 	batchGrowth     = 4
 	// A row may take a batch to this many times its size before it is cut.
 	rowOverrun = 2
-	// entryOverhead makes empty entries count towards a batch.
-	entryOverhead = 32
 )
 
 var errScannerClosed = errors.New("the scanner is closed")
@@ -42,8 +41,7 @@ type scanner struct {
 	// These belong to the fill that is running, if any.
 	ranges     []cell.Range // what is left to read
 	view       *view
-	batch      []cell.Entry
-	arena      []byte
+	batch      *codec.Entries
 	batchBytes int
 	lastRow    []byte
 
@@ -63,16 +61,18 @@ type view struct {
 }
 
 // Scan returns a scanner, which does nothing until its first Next.
-func (s *Server) Scan(spec ScanSpec) Scanner { return s.newScanner(spec) }
+func (s *Server) Scan(spec ScanSpec) Scanner {
+	return newReadAhead(s.newScanner(spec), s.readAheadSlots)
+}
 
 func (s *Server) newScanner(spec ScanSpec) *scanner {
-	sc := &scanner{server: s, spec: spec, families: familiesOf(spec.Columns), ranges: joinRanges(spec.Ranges)}
+	sc := &scanner{server: s, spec: spec, families: familiesOf(spec.Columns), ranges: JoinRanges(spec.Ranges)}
 	sc.ctx, sc.cancel = context.WithCancelCause(context.Background())
 	return sc
 }
 
-// joinRanges sorts ranges and joins those that overlap, in place.
-func joinRanges(ranges []cell.Range) []cell.Range {
+// JoinRanges sorts ranges and joins those that overlap, in place.
+func JoinRanges(ranges []cell.Range) []cell.Range {
 	slices.SortFunc(ranges, compareStarts)
 	joined := ranges[:0]
 	for _, r := range ranges {
@@ -109,7 +109,7 @@ func compareStarts(a, b cell.Range) int {
 	return 1
 }
 
-func (sc *scanner) Next(ctx context.Context) ([]cell.Entry, error) {
+func (sc *scanner) Next(ctx context.Context) (*codec.Entries, error) {
 	if !sc.setFilling(true) {
 		return nil, context.Cause(sc.ctx)
 	}
@@ -125,7 +125,12 @@ func (sc *scanner) Next(ctx context.Context) ([]cell.Entry, error) {
 		sc.end(err)
 		return nil, err
 	}
-	return sc.batch, nil
+	batch := sc.batch
+	if sc.batch = nil; batch.Len() == 0 {
+		batch.Free()
+		return nil, nil
+	}
+	return batch, nil
 }
 
 func (sc *scanner) Close() { sc.end(errScannerClosed) }
@@ -186,33 +191,32 @@ func (sc *scanner) fill() error {
 		return err
 	}
 	sc.batchBytes = min(max(sc.batchBytes*batchGrowth, firstBatchBytes), settings.ScanBatchBytes)
-	sc.batch, sc.arena = sc.batch[:0], sc.arena[:0]
+	batch := codec.NewEntries()
+	sc.batch = batch
 	// A view left from the last batch serves only to finish its row.
 	finishing := sc.view != nil
-	for size := 0; size < rowOverrun*sc.batchBytes; {
+	for batch.Size() < rowOverrun*sc.batchBytes {
 		e, err := sc.nextEntry()
 		if e == nil || err != nil {
 			return err
 		}
-		if full := size >= sc.batchBytes; full || finishing {
-			if n := len(sc.batch); n > 0 {
-				sc.lastRow = sc.batch[n-1].Key.Row
+		full := batch.Size() >= sc.batchBytes
+		if (full || finishing) && bytes.Compare(e.Key.Row, sc.lastRow) > 0 {
+			if sc.resumeAfterRow(); full {
+				return nil
 			}
-			if bytes.Compare(e.Key.Row, sc.lastRow) > 0 {
-				if sc.resumeAfterRow(); full {
-					return nil
-				}
-				finishing = false
-				continue
-			}
+			finishing = false
+			continue
 		}
-		if size += sc.keep(e); sc.firstOnly {
+		if batch.Add(e); finishing || batch.Size() >= sc.batchBytes {
+			sc.lastRow = append(sc.lastRow[:0], e.Key.Row...)
+		}
+		if sc.firstOnly {
 			sc.ranges = nil
 			sc.closeView()
 			return nil
 		}
 	}
-	sc.lastRow = bytes.Clone(sc.batch[len(sc.batch)-1].Key.Row)
 	return nil
 }
 
@@ -263,29 +267,4 @@ func (sc *scanner) nextEntry() (*cell.Entry, error) {
 		}
 		sc.view.sought = true
 	}
-}
-
-// keep copies an entry into the batch, and returns its size.
-func (sc *scanner) keep(e *cell.Entry) int {
-	k := &e.Key
-	size := len(k.Row) + len(k.Family) + len(k.Qualifier) + len(k.Visibility) + len(e.Value)
-	if cap(sc.arena)-len(sc.arena) < size {
-		// Earlier entries keep the old arena, and the next batch reuses this one.
-		sc.arena = make([]byte, 0, max(size, min(2*cap(sc.arena)+1024, sc.batchBytes)))
-	}
-	arena := sc.arena
-	take := func(field []byte) []byte {
-		start := len(arena)
-		arena = append(arena, field...)
-		return arena[start:len(arena):len(arena)]
-	}
-	sc.batch = append(sc.batch, cell.Entry{
-		Key: cell.Key{
-			Row: take(k.Row), Family: take(k.Family), Qualifier: take(k.Qualifier), Visibility: take(k.Visibility),
-			Timestamp: k.Timestamp, Deleted: k.Deleted,
-		},
-		Value: take(e.Value),
-	})
-	sc.arena = arena
-	return size + entryOverhead
 }

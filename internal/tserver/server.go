@@ -58,6 +58,8 @@ type Server struct {
 	backups              backups
 	// splitSlots bounds the searches for a split point that run at once.
 	splitSlots chan struct{}
+	// readAheadSlots bounds the scanners that read ahead.
+	readAheadSlots chan struct{}
 
 	system atomic.Pointer[systemSettings]
 	// registrations counts changes to the registry, which alter what settings mean.
@@ -91,6 +93,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	s.mu.tables, s.mu.hosted = map[catalog.TableID]*table{}, map[catalog.TabletID]*hosted{}
 	s.mu.loading, s.mu.failed = map[catalog.TabletID]bool{}, map[catalog.TabletID]*minc.Failure{}
 	s.mu.compactions = map[*compaction]struct{}{}
+	s.readAheadSlots = make(chan struct{}, maxReadingAhead)
 	s.budget.pressed = make(chan struct{}, 1)
 
 	system, err := s.parseSystem(s.catalog.Meta())
