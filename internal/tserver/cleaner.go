@@ -22,6 +22,8 @@ const (
 	maxRest    = 30 * time.Second
 	// cleanTimeout bounds one operation on a volume.
 	cleanTimeout = 30 * time.Second
+	// An operation that shutdown has walked away from gets this long to return.
+	interruptedGrace = 2 * time.Second
 	// maxStrays bounds the uncommitted files remembered for removal. Further ones
 	// go once this run has ended.
 	maxStrays = 100_000
@@ -38,7 +40,7 @@ type cleaner struct {
 	oldLogBytes atomic.Int64
 
 	// These belong to whoever runs a pass.
-	hung map[*datadir.Volume]*atomic.Bool
+	last map[*datadir.Volume]volumeOp
 	// orphansGone says that no uncommitted file of an earlier run is left.
 	orphansGone bool
 
@@ -47,12 +49,28 @@ type cleaner struct {
 	strays []catalog.File
 }
 
-func newCleaner(s *Server) *cleaner {
-	c := &cleaner{server: s, woken: make(chan struct{}, 1), hung: map[*datadir.Volume]*atomic.Bool{}}
-	for _, v := range s.volumes.All {
-		c.hung[v] = new(atomic.Bool)
+// volumeOp is an operation on a volume, which may still be running.
+type volumeOp struct {
+	began    time.Time
+	returned chan struct{}
+}
+
+// hangs waits for the operation while it is young, and reports whether it is still running.
+func (op volumeOp) hangs() bool {
+	select {
+	case <-op.returned:
+	case <-time.After(time.Until(op.began.Add(interruptedGrace))):
 	}
-	return c
+	select {
+	case <-op.returned:
+		return false
+	default:
+		return true
+	}
+}
+
+func newCleaner(s *Server) *cleaner {
+	return &cleaner{server: s, woken: make(chan struct{}, 1), last: map[*datadir.Volume]volumeOp{}}
 }
 
 func (c *cleaner) wake() {
@@ -132,12 +150,16 @@ func (c *cleaner) on(ctx context.Context, id catalog.VolumeID, do func(*datadir.
 	if err != nil {
 		return err
 	}
-	hung := c.hung[v]
-	if !hung.CompareAndSwap(false, true) {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if last, ok := c.last[v]; ok && last.hangs() {
 		return fmt.Errorf("volume %s does not answer", v.URI)
 	}
+	op := volumeOp{began: time.Now(), returned: make(chan struct{})}
+	c.last[v] = op
 	return guard.Run(ctx, cleanTimeout, nil, func() error {
-		defer hung.Store(false)
+		defer close(op.returned)
 		return do(v)
 	})
 }
