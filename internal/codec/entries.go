@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"bytes"
 	"sync"
 
 	"tabletd/cell"
@@ -34,6 +35,13 @@ func (l *Entries) Free() {
 func (l *Entries) Add(e *cell.Entry) {
 	l.encoded = appendCompactEntry(l.encoded, e)
 	l.ends = append(l.ends, len(l.encoded))
+}
+
+// Trim gives up spare room, for a list that may be kept for long.
+func (l *Entries) Trim() {
+	if cap(l.encoded) > len(l.encoded)+len(l.encoded)/16 {
+		l.encoded = bytes.Clone(l.encoded)
+	}
 }
 
 // Len returns the number of entries.

@@ -41,6 +41,9 @@ func (p *pager) peek(ctx context.Context, n, maxBytes int) (int, error) {
 	}
 	switch {
 	case size > maxBytes:
+		for _, batch := range p.pending {
+			batch.Trim()
+		}
 		return min(n, p.count), errPageTooLarge
 	case p.count < n:
 		return p.count, p.err

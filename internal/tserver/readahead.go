@@ -92,3 +92,5 @@ func (r *readAhead) Close() {
 	r.end(errScannerClosed)
 	r.source.Close()
 }
+
+func (r *readAhead) PinnedBytes() int64 { return r.source.PinnedBytes() }

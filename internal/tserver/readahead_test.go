@@ -30,6 +30,8 @@ func (c *countedBatches) Next(ctx context.Context) (*codec.Entries, error) {
 
 func (*countedBatches) Close() {}
 
+func (*countedBatches) PinnedBytes() int64 { return 0 }
+
 func wantBatches(t *testing.T, s Scanner, first, last int64) {
 	t.Helper()
 	for want := first; want <= last; want++ {
