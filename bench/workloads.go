@@ -16,6 +16,7 @@ var workloads = []struct {
 	{"scaling", scaling},
 	{"labels", labels},
 	{"replay", replay},
+	{"metrics", metricsCost},
 	{"commit", commitCalls},
 	{"next_entry", nextEntry},
 	{"splits", splits},

@@ -140,14 +140,32 @@ func (s *Server) end(signal os.Signal) error {
 	return errors.Join(process.Process.Signal(signal), process.Wait())
 }
 
-// Metric returns the sum of a counter's or a gauge's series.
-func (s *Server) Metric(ctx context.Context, name string) (sum float64, err error) {
+func (s *Server) getMetrics(ctx context.Context, encoding string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+s.addresses.HTTP+"/metrics", nil)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	request.Header.Set("Accept-Encoding", "identity") // compressing would cost more than the scrape
-	response, err := http.DefaultClient.Do(request)
+	request.Header.Set("Accept-Encoding", encoding)
+	return http.DefaultClient.Do(request)
+}
+
+// Scrape asks for the metrics compressed, as Prometheus does, and discards them.
+func (s *Server) Scrape(ctx context.Context) error {
+	response, err := s.getMetrics(ctx, "gzip")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("a scrape was answered with %s", response.Status)
+	}
+	_, err = io.Copy(io.Discard, response.Body)
+	return err
+}
+
+// Metric returns the sum of a counter's or a gauge's series.
+func (s *Server) Metric(ctx context.Context, name string) (sum float64, err error) {
+	response, err := s.getMetrics(ctx, "identity") // compressing would cost more than the scrape
 	if err != nil {
 		return 0, err
 	}
