@@ -35,6 +35,7 @@ func (b *tab) wantNoMarkup() {
 func TestAnOperatorSeesAFailureAndRepairsIt(t *testing.T) {
 	s := startServer(t)
 	s.sh(`tabletd create users
+		tabletd create with_a_name_that_is_far_too_long_for_one_line_of_a_narrow_screen
 		tabletd put users ana info city Lisbon
 		tabletd stress ingest --table events --cells 1000 --seed 1
 		tabletd split events "$@"`, append(evenSplits(9999), markup)...)
