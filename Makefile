@@ -4,7 +4,7 @@ GOLANGCI_LINT ?= golangci-lint
 # For each fuzz target: a time, or a count such as 2000x.
 FUZZ_TIME ?= 5s
 
-.PHONY: test build generate lint race fuzz bench bench-quick soak
+.PHONY: test build generate lint race fuzz bench bench-quick soak screenshot
 
 test:
 	go test ./...
@@ -24,6 +24,8 @@ lint:
 	cd bench && $(GOLANGCI_LINT) run ./...
 	cd deploy/grafana && go vet ./...
 	cd deploy/grafana && $(GOLANGCI_LINT) run ./...
+	cd itest/browser && go vet -tags browser ./...
+	cd itest/browser && $(GOLANGCI_LINT) run --build-tags browser ./...
 
 race:
 	go test -race -timeout 20m ./...
@@ -36,6 +38,10 @@ bench:
 
 bench-quick:
 	cd bench && go run . -quick
+
+# Retakes the README's picture of the status page. Needs chromium on the path.
+screenshot:
+	cd itest/browser && go test -tags browser -count 1 -run TestPicture . -picture ../../docs/status.png
 
 soak:
 	go run ./cmd/tabletd stress soak $(SOAK_FLAGS)
