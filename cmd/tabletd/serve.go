@@ -25,7 +25,7 @@ const defaultAddress = "127.0.0.1:42424"
 type serveCommand struct {
 	DataDir       string         `default:"${data_dir}" help:"Holds the catalog and, unless properties name other volumes, the log and the files."`
 	Listen        string         `default:"${address}" help:"The Thrift address. Port 0 takes a free port."`
-	HTTPListen    string         `name:"http-listen" default:"127.0.0.1:9995" help:"The address of metrics and health."`
+	HTTPListen    string         `name:"http-listen" default:"127.0.0.1:9995" help:"The address of metrics, health and the status page."`
 	Config        *string        `placeholder:"FILE" help:"A Java properties file of site properties."`
 	Set           []cli.Property `placeholder:"KEY=VALUE" sep:"none" help:"A site property, which overrides --config. May be repeated."`
 	ShutdownGrace cli.Duration   `default:"30s" help:"How long a shutdown retries tablets whose minor compactions fail."`
