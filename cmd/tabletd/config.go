@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"strings"
 
 	"tabletd/internal/cli"
-	"tabletd/internal/config"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
 )
@@ -51,12 +51,7 @@ func (c *configSetCommand) Run(ctx context.Context) error {
 		if err := client.Admin.UpdateConfig(ctx, client.Credential, c.scope(), change); err != nil {
 			return err
 		}
-		// Like Accumulo, the server stores unknown keys. From a person, one is likely a slip.
-		for _, key := range slices.Sorted(maps.Keys(change.ToSet)) {
-			if nearest, unknown := config.Unknown(key); unknown {
-				cli.Warn("unknown property %s is stored, but has no effect; the nearest known one is %s", key, nearest)
-			}
-		}
+		cli.WarnOfUnknownKeys(change.ToSet)
 		return nil
 	})
 }
@@ -75,32 +70,8 @@ func (c *configUnsetCommand) Validate() error {
 
 func (c *configUnsetCommand) Run(ctx context.Context) error {
 	return c.with(ctx, func(client *thrift.Client) error {
-		// This serves only the warnings, so the right to read is not required.
-		before, unread := client.Admin.GetConfig(ctx, client.Credential, c.scope())
-		change := &admin.ConfigChange{ToUnset: c.Keys, Force: c.Force}
-		if err := client.Admin.UpdateConfig(ctx, client.Credential, c.scope(), change); err != nil {
-			return err
-		}
-		if unread == nil {
-			warnOfKeysNotSet(c.Keys, before)
-		}
-		return nil
+		return cli.Unset(ctx, client, c.scope(), c.Keys, c.Force)
 	})
-}
-
-// warnOfKeysNotSet keeps a repair that removed nothing from looking like one that worked.
-func warnOfKeysNotSet(keys []string, before *admin.Config) {
-	for _, key := range keys {
-		_, own := before.Own[key]
-		_, inherited := before.Effective[key]
-		switch hidden := len(config.Public(map[string]string{key: ""})) == 0; {
-		case own || hidden:
-		case inherited:
-			cli.Warn("%s was not set here; its value comes from the namespace, the system, the site or the defaults", key)
-		default:
-			cli.Warn("%s was not set", key)
-		}
-	}
 }
 
 type configGetCommand struct {
@@ -143,7 +114,10 @@ func (c *configGetCommand) Run(ctx context.Context, out io.Writer) error {
 	})
 }
 
-type configCheckCommand struct{ scoped }
+type configCheckCommand struct {
+	JSON bool `name:"json" help:"Print a JSON array of what cannot work."`
+	scoped
+}
 
 func (c *configCheckCommand) Run(ctx context.Context, out io.Writer) error {
 	return c.with(ctx, func(client *thrift.Client) error {
@@ -151,14 +125,27 @@ func (c *configCheckCommand) Run(ctx context.Context, out io.Writer) error {
 		if err != nil {
 			return err
 		}
-		if len(problems) == 0 {
-			_, err := fmt.Fprintln(out, "ok")
+		if err := c.print(out, problems); len(problems) == 0 { // otherwise the verdict matters more than a failure to print
 			return err
-		}
-		for _, p := range problems {
-			// The verdict below matters more than a failure to print.
-			_, _ = fmt.Fprintln(out, cli.Printable(fmt.Sprintf("table %s (%s): %s", p.Table, p.Reason, p.Message)))
 		}
 		return cli.Advise(errors.New("some settings cannot work"), "Correct them with config set, or remove them with config unset.")
 	})
+}
+
+func (c *configCheckCommand) print(out io.Writer, problems []*admin.ConfigProblem) error {
+	type view struct {
+		Table   string `json:"table"`
+		Reason  string `json:"reason"`
+		Message string `json:"message"`
+	}
+	views, lines := []view{}, []string{}
+	for _, p := range problems {
+		views = append(views, view{cli.Printable(p.Table), cli.Printable(p.Reason), cli.Printable(p.Message)})
+		lines = append(lines, cli.FormatProblem(p))
+	}
+	if c.JSON {
+		return cli.WriteJSON(out, views)
+	}
+	_, err := fmt.Fprintln(out, cmp.Or(strings.Join(lines, "\n"), "ok"))
+	return err
 }

@@ -41,15 +41,24 @@ type connection struct {
 
 func (c *connection) address() string { return cmp.Or(c.Server, defaultAddress) }
 
-// with logs in, runs a command's calls, and explains their error.
-func (c *connection) with(ctx context.Context, calls func(*thrift.Client) error) error {
+func (c *connection) checkAddress() error {
 	if _, _, err := net.SplitHostPort(c.address()); err != nil {
 		return usageError(fmt.Errorf("--server or TABLETD_SERVER must be HOST:PORT, not %q", c.address()))
 	}
+	return nil
+}
+
+// with logs in, runs a command's calls, and explains their error.
+func (c *connection) with(ctx context.Context, calls func(*thrift.Client) error) error {
 	options, source, err := c.credentials()
-	if err != nil {
+	if err := cmp.Or(c.checkAddress(), err); err != nil {
 		return err
 	}
+	return c.withLogin(ctx, options, source, calls)
+}
+
+// withLogin is with, for credentials that were found at source.
+func (c *connection) withLogin(ctx context.Context, options thrift.Options, source string, calls func(*thrift.Client) error) (err error) {
 	options.Timeout = callTimeout
 	if options.TLS, err = c.tlsConfig(); err != nil {
 		return err

@@ -27,6 +27,7 @@ type commands struct {
 	Serve serveCommand `cmd:"" group:"server" help:"Run a server."`
 
 	Status  statusCommand  `cmd:"" group:"client" help:"Show what is wrong and how to repair it, then tables, memory, log and compactions."`
+	Shell   shellCommand   `cmd:"" group:"client" help:"Run the everyday commands of Accumulo's shell."`
 	Create  createCommand  `cmd:"" group:"client" help:"Create a table."`
 	Put     putCommand     `cmd:"" group:"client" help:"Write one cell."`
 	Scan    scanCommand    `cmd:"" group:"client" help:"Print a table's cells."`
@@ -70,6 +71,10 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		kong.BindTo(cli.Output{Writer: stdout}, (*io.Writer)(nil)),
 		cli.ExactStrings,
 	)
+	args, err := translateShellFlags(args)
+	if err != nil {
+		return usageError(err)
+	}
 	command, err := parser.Parse(cli.EscapeNegativeNumbers(args))
 	if err != nil {
 		return usageError(err)

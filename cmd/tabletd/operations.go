@@ -76,15 +76,32 @@ func (c *loadCommand) Run(ctx context.Context) error {
 }
 
 type splitCommand struct {
-	Table string        `arg:""`
-	Rows  []cli.Escaped `arg:"" name:"row"`
+	Table  string        `arg:""`
+	Rows   []cli.Escaped `arg:"" optional:"" name:"row"`
+	File   *string       `placeholder:"FILE" help:"Take the rows from this file, one on each line."`
+	Base64 bool          `name:"base64" help:"The file's rows are in base64."`
 	waiting
 }
 
-func (c *splitCommand) Run(ctx context.Context) error {
+func (c *splitCommand) Validate() error {
+	switch {
+	case (c.File == nil) == (len(c.Rows) == 0):
+		return errors.New("give either rows or --file")
+	case c.Base64 && c.File == nil:
+		return errors.New("--base64 needs --file")
+	}
+	return nil
+}
+
+func (c *splitCommand) Run(ctx context.Context) (err error) {
 	rows := make([][]byte, len(c.Rows))
 	for i, row := range c.Rows {
 		rows[i] = row
+	}
+	if c.File != nil {
+		if rows, err = cli.ReadRows(*c.File, c.Base64); err != nil {
+			return err
+		}
 	}
 	return c.attempt(ctx, "split", c.Table, func(ctx context.Context, client *thrift.Client, waitMs int64) error {
 		return client.Admin.Split(ctx, client.Credential, c.Table, rows, waitMs)

@@ -110,6 +110,7 @@ func (c *ingestCommand) openLedger(ctx context.Context, client *thrift.Client) (
 }
 
 type verifyCommand struct {
+	JSON bool `name:"json" help:"Print the counts as a JSON object."`
 	stateFile
 	connection
 }
@@ -125,8 +126,17 @@ func (c *verifyCommand) Run(ctx context.Context, out io.Writer) error {
 			if err != nil {
 				return err
 			}
+			var printErr error
+			if c.JSON {
+				printErr = cli.WriteJSON(out, map[string]any{
+					"table": cli.Printable(ledger.Table()), "acknowledged": v.Acknowledged, "inDoubt": v.InDoubt, "landed": v.Landed,
+					"lost": v.Lost, "doubled": v.Doubled, "corrupt": v.Corrupt, "invented": v.Invented, "outOfOrder": v.OutOfOrder,
+				})
+			}
 			if err := v.Err(); err != nil {
 				return inLines(err)
+			} else if c.JSON {
+				return printErr
 			}
 			_, err = fmt.Fprintf(out, "None lost, none doubled: table %s has all %d acknowledged cells, and %d of the %d in doubt.\n",
 				cli.Printable(ledger.Table()), v.Acknowledged, v.Landed, v.InDoubt)

@@ -38,11 +38,14 @@ func ExplainRefusal(err error, table string) error {
 	if !ok {
 		return err
 	}
-	var advice []string
-	if f := refused.Failure; f != nil {
+	advice := append(FailureAdvice(refused.Failure, table), "After the repair, run this command again. With --wait 5m it waits for the repair.")
+	return &ExitError{&serverError{refused.Msg, err}, ExitRefused, advice}
+}
+
+// FailureAdvice says how to repair and watch a table. The failure may be nil.
+func FailureAdvice(f *admin.Failure, table string) (advice []string) {
+	if f != nil {
 		advice = append(advice, "Failing "+status.NewFailure(f).History(), "To repair: "+status.RepairCompactions(f, table).String())
 	}
-	advice = append(advice, "To watch: tabletd tablets "+table,
-		"After the repair, run this command again. With --wait 5m it waits for the repair.")
-	return &ExitError{&serverError{refused.Msg, err}, ExitRefused, advice}
+	return append(advice, "To watch: tabletd tablets "+table)
 }

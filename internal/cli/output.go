@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/bits"
 	"os"
 	"strings"
 	"syscall"
@@ -52,12 +51,3 @@ func WriteJSON(out io.Writer, value any) error {
 }
 
 func FormatTime(unixMs int64) string { return time.UnixMilli(unixMs).UTC().Format(time.RFC3339) }
-
-// FormatSize shows a number of bytes as du -h does, in powers of 1024.
-func FormatSize(bytes int64) string {
-	if bytes < 1024 {
-		return fmt.Sprint(bytes)
-	}
-	power := (bits.Len64(uint64(bytes)) - 1) / 10
-	return fmt.Sprintf("%.2f%c", float64(bytes)/float64(int64(1)<<(10*power)), "KMGTPE"[power-1])
-}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/term"
 
+	"tabletd/internal/status"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
 )
@@ -101,5 +102,5 @@ func describeTablets(tablets []*admin.TabletInfo) string {
 	for _, state := range slices.Sorted(maps.Keys(states)) {
 		counts = append(counts, fmt.Sprintf("%d %s", states[state], state))
 	}
-	return fmt.Sprintf("tablets %s; files %d; left to flush %s", strings.Join(counts, ", "), files, FormatSize(unflushedBytes))
+	return fmt.Sprintf("tablets %s; files %d; left to flush %s", strings.Join(counts, ", "), files, status.Bytes(unflushedBytes))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -55,6 +56,8 @@ func ValidateSystem(key, value string) error {
 	}
 }
 
+var trailingComment = regexp.MustCompile(`(^|\s)#`)
+
 // CheckSite checks the whole site layer. The error lists every known key whose
 // value is bad or unusable; the warnings name what will be ignored.
 func CheckSite(properties map[string]string) (warnings []string, err error) {
@@ -76,6 +79,8 @@ func CheckSite(properties map[string]string) (warnings []string, err error) {
 		} else if d.effect != "" && d.scope == siteScope && hasAnyPrefix(text, []string{`"`, "'"}) {
 			// The quotes would become part of a path, and data would go there.
 			errs = append(errs, &ValueError{key, text, "want the value without quotes"})
+		} else if d.effect != "" && d.scope == siteScope && trailingComment.MatchString(text) {
+			errs = append(errs, &ValueError{key, text, "want a comment on a line of its own, or it becomes part of the value"})
 		} else if d.effect != "" && strings.Contains(text, "${") {
 			warnings = append(warnings, fmt.Sprintf("property %s holds ${...}, which is not expanded", quote(key)))
 		}

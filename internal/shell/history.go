@@ -1,0 +1,133 @@
+package shell
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+
+	"tabletd/internal/cli"
+)
+
+const maxHistoryLines = 1000
+
+// history is the line editor's source. Its file has a command on each line, and
+// is appended to, so that shells that run at once lose none of each other's.
+type history struct {
+	path  string
+	lines []string
+	// paused is set while a question is being answered.
+	paused bool
+}
+
+// load also shortens the file, once it has twice the lines that are used.
+func (h *history) load() {
+	if h.path == "" {
+		return
+	}
+	text, err := os.ReadFile(h.path)
+	all := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
+	h.lines = all[max(len(all)-maxHistoryLines, 0):]
+	if err == nil && len(all) > 2*maxHistoryLines {
+		err = os.WriteFile(h.path, []byte(strings.Join(h.lines, "\n")+"\n"), 0o600)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		h.giveUpFile(err)
+	}
+}
+
+// giveUpFile warns once. A shell works without its history.
+func (h *history) giveUpFile(err error) {
+	if err != nil {
+		h.path = ""
+		cli.Warn("the history is not saved: %v", err)
+	}
+}
+
+func (h *history) Write(line string) (int, error) {
+	if h.paused || mayHoldSecret(line) || strings.ContainsFunc(line, unicode.IsControl) {
+		return h.Len(), nil
+	}
+	h.lines = append(h.lines[max(len(h.lines)+1-maxHistoryLines, 0):], line)
+	if h.path != "" {
+		h.giveUpFile(appendLine(h.path, line))
+	}
+	return h.Len(), nil
+}
+
+func appendLine(path, line string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(line + "\n")
+	return cmp.Or(err, f.Close())
+}
+
+func (h *history) GetLine(i int) (string, error) {
+	if i < 0 || i >= h.Len() {
+		return "", io.EOF
+	}
+	return h.lines[i], nil
+}
+
+func (h *history) Len() int {
+	if h.paused {
+		return 0
+	}
+	return len(h.lines)
+}
+
+func (h *history) Dump() any { return h.lines }
+
+// mayHoldSecret is true of a line that is no command, which may be a password at
+// the wrong prompt; of a misused command that asks for one; and of one that
+// names a secret property.
+func mayHoldSecret(line string) bool {
+	fields := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(blanks+quotes+"=,", r) })
+	if len(fields) == 0 {
+		return true
+	}
+	found, err := findCommand(fields[0])
+	if err != nil {
+		return true
+	}
+	if found.asksPassword {
+		_, err := parse(line)
+		return err != nil
+	}
+	setsProperties := slices.ContainsFunc(found.flags, func(f *flag) bool { return strings.Contains(string(f.value), "=VALUE") })
+	return setsProperties && slices.ContainsFunc(fields, cli.IsSecret)
+}
+
+var clearHistoryFlag = &flag{short: "c", long: "clear", help: "Forget them, and remove their file."}
+
+func historyCommand() *command {
+	return &command{
+		names: []string{"history"}, summary: "List the commands that were typed.", flags: []*flag{clearHistoryFlag, noPaginationFlag, jsonFlag},
+		run: func(c *call) error {
+			h := c.history
+			if c.has(clearHistoryFlag) {
+				h.lines = nil
+				if err := os.Remove(h.path); !errors.Is(err, fs.ErrNotExist) {
+					return err
+				}
+				return nil
+			}
+			if h.lines == nil { // a script has not loaded it
+				h.load()
+			}
+			if c.json() {
+				return c.printList(h.lines)
+			}
+			for i, line := range h.lines {
+				c.printf("%d: %s", i+1, line)
+			}
+			return nil
+		},
+	}
+}
