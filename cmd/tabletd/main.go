@@ -48,6 +48,9 @@ type commands struct {
 
 	Bench  benchCommand  `cmd:"" group:"testing" help:"Measure a running server's ingest, scans and lookups, in a table of its own."`
 	Stress stressCommand `cmd:"" group:"testing" help:"Show that no acknowledged write is lost or doubled."`
+
+	Version    versionCommand    `cmd:"" group:"about" help:"Print the version, and those of the stored formats."`
+	Completion completionCommand `cmd:"" group:"about" help:"Print a completion script for bash, zsh or fish."`
 }
 
 func main() {
@@ -63,7 +66,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		kong.Description("A tablet server that speaks Accumulo's Thrift proxy protocol.\n\n"+
 			`Type any byte of a row or a cell as \xNN, and a backslash as \\. `+
 			"Exit codes: 0 done, 1 failed, 2 wrong usage, 3 refused because minor compactions fail."),
-		kong.Groups{"server": "Server:", "client": "With a running server:", "offline": "With the server stopped:", "backup": "Backups:", "testing": "Testing:", "connection": "Connection:"},
+		kong.Groups{"server": "Server:", "client": "With a running server:", "offline": "With the server stopped:", "backup": "Backups:", "testing": "Testing:", "about": "About this program:", "connection": "Connection:"},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Vars{"data_dir": "./tabletd-data", "address": defaultAddress},
 		kong.WithHyphenPrefixedParameters(true),

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/daemon"
+
 	"tabletd/internal/cli"
 	"tabletd/internal/config"
 	"tabletd/internal/datadir"
@@ -66,6 +68,9 @@ func (c *serveCommand) Run(ctx context.Context, out io.Writer) error {
 	logger.Info("ready", "thrift", s.Address(), "http", s.HTTPAddress())
 	if err := json.NewEncoder(out).Encode(addresses{s.Address(), s.HTTPAddress()}); err != nil {
 		logger.Warn("could not print the addresses", "error", err)
+	}
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		logger.Warn("could not tell systemd that the server is ready", "error", err)
 	}
 
 	<-ctx.Done()

@@ -13,7 +13,7 @@ import (
 	"tabletd/internal/datadir"
 )
 
-const formatVersion = 1
+const FormatVersion = 1
 
 var errDamagedManifest = errors.New("it is damaged")
 
@@ -55,7 +55,7 @@ func (m *manifest) encode() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := json.MarshalIndent(envelope{formatVersion, sumOf(body), body}, "", " ")
+	text, err := json.MarshalIndent(envelope{FormatVersion, sumOf(body), body}, "", " ")
 	return append(text, '\n'), err
 }
 
@@ -68,9 +68,9 @@ func decodeManifest(text []byte) (*manifest, error) {
 	var e envelope
 	// Decoding goes on past a field of another type, which a newer format may have.
 	err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\uFEFF")), &e)
-	if e.Format > formatVersion {
+	if e.Format > FormatVersion {
 		return nil, fmt.Errorf("it has format version %d, and this tabletd reads version %d: use the release that wrote it, or a later one",
-			e.Format, formatVersion)
+			e.Format, FormatVersion)
 	}
 	m := new(manifest)
 	if err == nil {
@@ -84,7 +84,7 @@ func decodeManifest(text []byte) (*manifest, error) {
 
 func (m *manifest) unwrap(e envelope) error {
 	var body bytes.Buffer
-	if err := json.Compact(&body, e.Backup); err != nil || e.Format != formatVersion || sumOf(body.Bytes()) != e.SHA256 {
+	if err := json.Compact(&body, e.Backup); err != nil || e.Format != FormatVersion || sumOf(body.Bytes()) != e.SHA256 {
 		return errors.New("its checksum does not match")
 	}
 	if err := json.Unmarshal(body.Bytes(), m); err != nil {

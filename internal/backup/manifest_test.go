@@ -59,7 +59,7 @@ func FuzzManifest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		_, _ = decodeManifest(body) // must not panic
 		m := new(manifest)
-		if m.unwrap(envelope{formatVersion, sumOf(body), body}) != nil {
+		if m.unwrap(envelope{FormatVersion, sumOf(body), body}) != nil {
 			return
 		}
 		for _, p := range m.Pieces {

@@ -14,7 +14,7 @@ import (
 
 const (
 	markerName     = "tabletd-volume.json"
-	markerFormat   = 1
+	MarkerFormat   = 1
 	maxMarkerBytes = 4 << 10
 )
 
@@ -35,12 +35,12 @@ func readMarker(fsys volume.FS, dir string) (marker, error) {
 	var m marker
 	err = json.NewDecoder(io.NewSectionReader(file, 0, maxMarkerBytes)).Decode(&m)
 	// Decoding goes on past a field of another type, which a newer format may have.
-	if err != nil && m.Format <= markerFormat {
+	if err != nil && m.Format <= MarkerFormat {
 		return marker{}, fmt.Errorf("read %s: %w", path, err)
 	}
-	if m.Format != markerFormat {
+	if m.Format != MarkerFormat {
 		return marker{}, fmt.Errorf("%s has format version %d, and this tabletd reads version %d: use the release that wrote it, or a later one",
-			path, m.Format, markerFormat)
+			path, m.Format, MarkerFormat)
 	}
 	return m, nil
 }

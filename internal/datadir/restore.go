@@ -109,7 +109,7 @@ func BeginRestore(fsys volume.FS, dir string, from *catalog.Snapshot) (_ *Restor
 		err = fsys.MkdirAll(filepath.Join(r.path, restoringDir))
 	}
 	if err == nil {
-		err = writeMarker(fsys, r.path, marker{Format: markerFormat, Instance: r.Instance(), Volume: home.ID})
+		err = writeMarker(fsys, r.path, marker{Format: MarkerFormat, Instance: r.Instance(), Volume: home.ID})
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.Close())

@@ -153,7 +153,7 @@ func (m *mounter) mountForFiles(ctx context.Context, location string) (*Volume, 
 	if !m.claim || id == "" || mounted || !unreachable(ctx, fsys, dir) {
 		return m.mount(location)
 	}
-	expected := marker{Format: markerFormat, Instance: m.dir.Catalog.Meta().Instance.ID, Volume: id}
+	expected := marker{Format: MarkerFormat, Instance: m.dir.Catalog.Meta().Instance.ID, Volume: id}
 	v := &Volume{Volume: &unverified{Volume: volume.OnFS(fsys, dir), fs: fsys, dir: dir, expected: expected}, ID: id, URI: uri, Dir: dir}
 	m.volumes.All = append(m.volumes.All, v)
 	return v, nil
@@ -213,7 +213,7 @@ func (m *mounter) marker(uri, dir string) (marker, error) {
 	case !m.claim:
 		return mark, err
 	}
-	mark = marker{Format: markerFormat, Instance: instance, Volume: catalog.VolumeID(uuid.NewString()[:8])}
+	mark = marker{Format: MarkerFormat, Instance: instance, Volume: catalog.VolumeID(uuid.NewString()[:8])}
 	return mark, writeMarker(m.dir.FS, dir, mark)
 }
 

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	version   = 1
-	headerLen = 1 + 4*8
+	FormatVersion = 1
+	headerLen     = 1 + 4*8
 )
 
 // ErrTooShort is for a payload that cannot hold a header.
@@ -25,7 +25,7 @@ type Header struct {
 
 // Encode returns the bytes that go before the cells.
 func (h Header) Encode() []byte {
-	b := append(make([]byte, 0, headerLen), version)
+	b := append(make([]byte, 0, headerLen), FormatVersion)
 	for _, field := range [...]uint64{h.Tablet, h.Epoch, h.Seq, uint64(h.Clock)} {
 		b = binary.BigEndian.AppendUint64(b, field)
 	}
@@ -34,8 +34,8 @@ func (h Header) Encode() []byte {
 
 // Parse splits a payload, which cells points into.
 func Parse(payload []byte) (h Header, cells []byte, err error) {
-	if len(payload) > 0 && payload[0] != version {
-		return h, nil, fmt.Errorf("a log record has format version %d, and this tabletd reads version %d", payload[0], version)
+	if len(payload) > 0 && payload[0] != FormatVersion {
+		return h, nil, fmt.Errorf("a log record has format version %d, and this tabletd reads version %d", payload[0], FormatVersion)
 	}
 	if len(payload) < headerLen {
 		return h, nil, fmt.Errorf("a log record of %d bytes is %w", len(payload), ErrTooShort)

@@ -218,7 +218,7 @@ func FuzzFile(f *testing.F) {
 		data, start := bytes.Clone(original.data[:len(original.data)-footerLen]), trailerStart(original.data)
 		copy(data[int(offset)%len(data):], patch)
 		reseal(&trailerOf(t, original).sections[0], data)
-		file := (&stored{data: append(data[:start:start], appendFooter(data[start:], formatVersion)...)}).file()
+		file := (&stored{data: append(data[:start:start], appendFooter(data[start:], FormatVersion)...)}).file()
 
 		verdict := file.Verify(t.Context())
 		_, scanErr := scan(t.Context(), file, cell.Bounds{})

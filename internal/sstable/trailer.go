@@ -32,7 +32,7 @@ func corruptf(format string, args ...any) error {
 }
 
 const (
-	formatVersion = 1
+	FormatVersion = 1
 	magic         = "tabletdF"
 	footerLen     = 8 + 4 + 4 + 4 + 8
 
@@ -156,7 +156,7 @@ func (t *trailer) encode() []byte {
 			e.number(int64(part.checksum))
 		}
 	}
-	return appendFooter(e, formatVersion)
+	return appendFooter(e, FormatVersion)
 }
 
 func appendFooter(body []byte, version uint32) []byte {
@@ -175,8 +175,8 @@ func decodeFooter(footer []byte, fileSize int64) (length int64, sum uint32, err 
 	if checksum(footer[:16]) != binary.LittleEndian.Uint32(footer[16:]) {
 		return 0, 0, corruptf("checksum mismatch in the footer")
 	}
-	if version := binary.LittleEndian.Uint32(footer[12:]); version != formatVersion {
-		return 0, 0, fmt.Errorf("it has file format version %d, and this tabletd reads only version %d", version, formatVersion)
+	if version := binary.LittleEndian.Uint32(footer[12:]); version != FormatVersion {
+		return 0, 0, fmt.Errorf("it has file format version %d, and this tabletd reads only version %d", version, FormatVersion)
 	}
 	claimed := binary.LittleEndian.Uint64(footer)
 	if claimed > uint64(fileSize-footerLen) {

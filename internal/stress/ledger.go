@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	ledgerFormat   = 1
+	LedgerFormat   = 1
 	maxLedgerBytes = 64 << 20
 	// MaxWriters and MaxCells bound one ledger. Verifying MaxCells takes 4 GiB.
 	MaxWriters = 256
@@ -107,11 +107,11 @@ func LoadLedger(path string) (*Ledger, error) {
 func readState(r io.Reader) (s state, err error) {
 	err = json.NewDecoder(io.LimitReader(r, maxLedgerBytes)).Decode(&s)
 	switch {
-	case s.Format > ledgerFormat:
-		return s, fmt.Errorf("it has format version %d, and this tabletd reads version %d", s.Format, ledgerFormat)
+	case s.Format > LedgerFormat:
+		return s, fmt.Errorf("it has format version %d, and this tabletd reads version %d", s.Format, LedgerFormat)
 	case err != nil:
 		return s, err
-	case s.Format != ledgerFormat || s.Table == "":
+	case s.Format != LedgerFormat || s.Table == "":
 		return s, errors.New("`tabletd stress ingest` did not write it")
 	case len(s.Writers) > MaxWriters:
 		return s, fmt.Errorf("it has more than %d writers", MaxWriters)
@@ -194,7 +194,7 @@ func (l *Ledger) saveLocked() error {
 	if l.path == "" {
 		return nil
 	}
-	s := state{Format: ledgerFormat, Table: l.table, Seed: uint64(l.layout), Writers: slices.Clone(l.writers)}
+	s := state{Format: LedgerFormat, Table: l.table, Seed: uint64(l.layout), Writers: slices.Clone(l.writers)}
 	for i := range s.Writers {
 		a := &s.Writers[i]
 		a.Doubts = append([]doubt{}, a.Doubts...)

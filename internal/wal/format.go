@@ -12,7 +12,7 @@ import (
 const MaxRecordBytes = 256 << 20
 
 const (
-	formatVersion = 1
+	FormatVersion = 1
 
 	blockBytes        = 48
 	recordHeaderBytes = 24
@@ -43,7 +43,7 @@ func idSeed(id string) uint32 { return crc32.Checksum([]byte(id), castagnoli) }
 
 func (b block) encode(magic, id string) []byte {
 	out := append(make([]byte, 0, blockBytes), magic...)
-	out = le.AppendUint32(out, formatVersion)
+	out = le.AppendUint32(out, FormatVersion)
 	out = append(out, b.salt[:]...)
 	out = le.AppendUint64(out, b.first)
 	out = le.AppendUint64(out, b.second)
@@ -56,8 +56,8 @@ func decodeBlock(in []byte, magic, id string) (block, error) {
 		le.Uint32(in[44:]) != crc32.Update(idSeed(id), castagnoli, in[:44]) {
 		return block{}, errBadBlock
 	}
-	if v := le.Uint32(in[8:]); v != formatVersion {
-		return block{}, fmt.Errorf("log format version %d is not supported: this build reads version %d", v, formatVersion)
+	if v := le.Uint32(in[8:]); v != FormatVersion {
+		return block{}, fmt.Errorf("log format version %d is not supported: this build reads version %d", v, FormatVersion)
 	}
 	return block{salt: salt(in[12:28]), first: le.Uint64(in[28:]), second: le.Uint64(in[36:])}, nil
 }

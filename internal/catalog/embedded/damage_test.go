@@ -145,7 +145,7 @@ func TestTornManifestRecordRetiresNoJournal(t *testing.T) {
 func TestNewerFormatIsRefusedByName(t *testing.T) {
 	const want = "format version 2"
 	mark := encodeMark(4)
-	binary.BigEndian.PutUint32(mark[4:], formatVersion+1)
+	binary.BigEndian.PutUint32(mark[4:], FormatVersion+1)
 	binary.BigEndian.PutUint32(mark[16:], crc32.Checksum(mark[:16], castagnoli))
 	if err := openDamaged(t, "newer mark", with(sampleFiles(t), markFile, mark)); err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("newer mark: %v", err)
@@ -154,7 +154,7 @@ func TestNewerFormatIsRefusedByName(t *testing.T) {
 	mem := faultfs.NewMem()
 	d, _, err := small(mem).open(t.Context(), createIfMissing)
 	check(err)
-	check(d.db.Put([]byte(summaryKey), []byte{0, 0, 0, formatVersion + 1}, nil))
+	check(d.db.Put([]byte(summaryKey), []byte{0, 0, 0, FormatVersion + 1}, nil))
 	d.close()
 	if err := openDamaged(t, "newer summary", filesOf(mem)); err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("newer summary: %v", err)

@@ -9,7 +9,7 @@ import (
 	"tabletd/internal/catalog"
 )
 
-const formatVersion = 1
+const FormatVersion = 1
 
 // The database holds one summary, and an item under each prefixed key.
 const (
@@ -19,8 +19,8 @@ const (
 
 func checkFormatVersion(version uint32) error {
 	switch {
-	case version > formatVersion:
-		return fmt.Errorf("it has format version %d, and this tabletd reads up to %d: use a newer tabletd", version, formatVersion)
+	case version > FormatVersion:
+		return fmt.Errorf("it has format version %d, and this tabletd reads up to %d: use a newer tabletd", version, FormatVersion)
 	case version == 0:
 		return fmt.Errorf("%w: format version 0", ErrDamaged)
 	}
@@ -36,7 +36,7 @@ type summary struct {
 const summaryBytes = 20
 
 func (s summary) encode() []byte {
-	b := binary.BigEndian.AppendUint32(nil, formatVersion)
+	b := binary.BigEndian.AppendUint32(nil, FormatVersion)
 	b = binary.BigEndian.AppendUint64(b, uint64(s.revision))
 	return binary.BigEndian.AppendUint64(b, s.checksum)
 }
@@ -93,7 +93,7 @@ const (
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func encodeMark(revision catalog.Version) []byte {
-	b := binary.BigEndian.AppendUint32([]byte(markMagic), formatVersion)
+	b := binary.BigEndian.AppendUint32([]byte(markMagic), FormatVersion)
 	b = binary.BigEndian.AppendUint64(b, uint64(revision))
 	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
 }
