@@ -3,14 +3,19 @@
 GOLANGCI_LINT ?= golangci-lint
 # For each fuzz target: a time, or a count such as 2000x.
 FUZZ_TIME ?= 5s
+DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: test build generate lint race fuzz bench bench-quick soak screenshot
+.PHONY: test build dist generate lint race fuzz bench bench-quick soak screenshot
 
 test:
 	go test ./...
 
 build:
 	go build -o bin/tabletd ./cmd/tabletd
+
+# Needs git and dpkg-deb.
+dist:
+	scripts/dist.sh $(DIST_TARGETS)
 
 # Needs the Thrift compiler 0.22, as $THRIFT or on the path.
 generate:
