@@ -15,6 +15,7 @@ const (
 	peerPebble     = "pebble"
 	peerPebbleBest = "pebble-best"
 	peerLevelDB    = "goleveldb"
+	peerAccumulo   = "accumulo"
 
 	variantPrefixed = "prefixed"
 
@@ -23,8 +24,12 @@ const (
 	phaseLookup    = "lookup"
 )
 
-// allPeers starts with tabletd and its yardstick.
-var allPeers = []string{peerTabletd, peerPebble, peerPebbleBest, peerLevelDB}
+var (
+	// goPeers starts with tabletd and its yardstick.
+	goPeers = []string{peerTabletd, peerPebble, peerPebbleBest, peerLevelDB}
+	// allPeers take part in ingest and scan.
+	allPeers = append(slices.Clip(goPeers), peerAccumulo)
+)
 
 func (r *run) open() (peer.Peer, error) {
 	switch r.Peer {
@@ -32,6 +37,8 @@ func (r *run) open() (peer.Peer, error) {
 		return peer.OpenPebble(r.dataDir, r.Peer == peerPebbleBest)
 	case peerLevelDB:
 		return peer.OpenLevelDB(r.dataDir)
+	case peerAccumulo:
+		return r.startAccumulo()
 	}
 	return r.startWithTable(nil, r.Tablets, connections)
 }
@@ -61,7 +68,7 @@ func runLoad(r *run) (err error) {
 	if _, err := r.measure(phaseFirstScan, set.Count, func() error { return r.scan(p, want) }); err != nil || r.Lookups == 0 {
 		return err
 	}
-	if err := r.measureScans(p, want, 2); err != nil {
+	if err := r.measureScans(p, want, 2); err != nil || r.Peer == peerAccumulo {
 		return err
 	}
 	// Warming up with the timed rows themselves would measure the cache alone.
@@ -124,7 +131,8 @@ func (r *run) addState(sample results.Sample, p peer.Peer) error {
 	if state.Tablets > 0 {
 		sample[metricTablets] = float64(state.Tablets)
 	}
-	sample[metricDisk], err = diskMiB(r.dataDir)
+	disk, err := diskMiB(r.dataDir)
+	sample[metricDisk] = disk - r.warmUpMiB
 	return err
 }
 
@@ -143,11 +151,14 @@ func (s *suite) loads(variant string, peers []string) (entrants []entrant) {
 		t.Lookups = max(s.size(300_000), 4)
 	}
 	for _, t.Peer = range peers {
-		e := entrant{runs: usualRuns}
-		if t.Peer != peerTabletd && t.Peer != peerPebble {
+		e, writers := entrant{runs: usualRuns}, []int{1, 2, connections}
+		switch t.Peer {
+		case peerPebbleBest, peerLevelDB:
 			e.runs = slowRuns
+		case peerAccumulo: // its batch takes several round trips, which more writers may hide
+			writers = append(writers, 2*connections)
 		}
-		for _, t.Writers = range []int{1, 2, connections} {
+		for _, t.Writers = range writers {
 			e.trials = append(e.trials, t)
 		}
 		entrants = append(entrants, e)
@@ -170,6 +181,8 @@ func (s *sheet) compare(phase string, goal float64, entrants []entrant) {
 			ours = samples
 		case best.Peer == peerPebble:
 			s.atLeast(goal, ratio(ours, samples, metricRate), results.Times, "rate against "+best.Peer)
+		case best.Peer == peerAccumulo && slices.Contains(s.peers, peerAccumulo):
+			s.atLeast(accumuloGoal, ratio(ours, samples, metricRate), results.Times, "rate against "+best.Peer)
 		case len(samples) > 0:
 			s.atLeast(0, ratio(ours, samples, metricRate), results.Times, "rate against "+best.Peer)
 		}
@@ -193,7 +206,7 @@ func ingest(s *sheet) {
 
 func ingestPrefixed(s *sheet) {
 	s.describe("As ingest, with every row starting with the same 16 bytes.", ingestColumns...)
-	s.compare(phaseIngest, 2, s.loads(variantPrefixed, allPeers[:2]))
+	s.compare(phaseIngest, 2, s.loads(variantPrefixed, goPeers[:2]))
 }
 
 func scan(s *sheet) {
@@ -203,7 +216,7 @@ func scan(s *sheet) {
 
 func lookup(s *sheet) {
 	s.describe("Random rows, by four readers, warm: 1,000 to a batch scanner for tabletd, and Get with the whole key for the others.", readColumns...)
-	s.compare(phaseLookup, 1.2, s.loads("", allPeers))
+	s.compare(phaseLookup, 1.2, s.loads("", goPeers))
 }
 
 // tenfold returns a peer's fastest way to ingest, and the same with ten times the cells.

@@ -94,9 +94,15 @@ func parse(args []string) (o options, err error) {
 	case o.server != "" && o.profile != "":
 		return o, errors.New("-profile uses its own server, so it cannot go with -server")
 	}
-	peers := allPeers
-	if o.quick {
+	peers, missing := allPeers, lookForAccumuloTools()
+	switch {
+	case missing != nil && slices.Contains(o.peers, peerAccumulo):
+		return o, missing
+	case o.quick:
 		names, peers = quickWorkloads, []string{peerTabletd, peerPebble}
+	case missing != nil && o.peers == nil && o.report == "" && o.chart == "":
+		fmt.Fprintln(os.Stderr, "bench: leaving a peer out:", missing)
+		peers = goPeers
 	}
 	if o.only == nil {
 		o.only = names

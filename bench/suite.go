@@ -12,9 +12,11 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
+	"tabletd/bench/internal/peer"
 	"tabletd/bench/internal/results"
 )
 
@@ -29,6 +31,8 @@ type suite struct {
 	options
 	ctx  context.Context
 	self string
+	// accumulo builds it when it is first needed.
+	accumulo func() (peer.AccumuloBuild, error)
 	// launch runs a trial once.
 	launch   func(trial) (outcome, error)
 	outcomes map[trial][]outcome
@@ -37,7 +41,7 @@ type suite struct {
 
 func newSuite(ctx context.Context, o options) (s *suite, err error) {
 	s = &suite{options: o, ctx: ctx, outcomes: map[trial][]outcome{}, failed: map[trial]bool{}}
-	s.launch = s.inFreshProcess
+	s.launch, s.accumulo = s.inFreshProcess, sync.OnceValues(s.buildAccumulo)
 	if s.self, err = os.Executable(); err != nil {
 		return nil, err
 	}
@@ -59,7 +63,13 @@ func (s *suite) inFreshProcess(t trial) (o outcome, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	order, err := json.Marshal(job{Trial: t, Dir: dir, Server: s.server, Profile: s.profile})
+	j := job{Trial: t, Dir: dir, Server: s.server, Profile: s.profile}
+	if t.Peer == peerAccumulo {
+		if j.Accumulo, err = s.accumulo(); err != nil {
+			return nil, err
+		}
+	}
+	order, err := json.Marshal(j)
 	if err != nil {
 		return nil, err
 	}

@@ -83,6 +83,7 @@ var kinds = map[string]func(*run) error{
 type job struct {
 	Trial                trial
 	Dir, Server, Profile string
+	Accumulo             peer.AccumuloBuild
 }
 
 // outcome is what one run measured, by phase.
@@ -94,10 +95,15 @@ type run struct {
 	ctx               context.Context
 	dataDir, profiles string
 	server            *peer.Server
-	// others lists the processes whose work counts, besides this one.
-	others   func() []int
-	profiler peer.Profiler
-	outcome  outcome
+	accumulo          peer.AccumuloBuild
+	// clients and others list the processes whose work counts: this one and any
+	// that does a client's work for it, and the servers.
+	clients []int
+	others  func() []int
+	// warmUpMiB is what a warm-up has left on disk.
+	warmUpMiB float64
+	profiler  peer.Profiler
+	outcome   outcome
 }
 
 // work is the main function of a worker process.
@@ -115,7 +121,7 @@ func work(order string) error {
 	defer cancel()
 	r := &run{trial: j.Trial, ctx: ctx, dataDir: filepath.Join(j.Dir, "data"), profiles: j.Profile, outcome: outcome{}}
 	r.server = &peer.Server{Binary: j.Server, Profiled: j.Profile != "", Dir: r.dataDir, Log: log}
-	r.others = r.server.Processes
+	r.accumulo, r.clients, r.others = j.Accumulo, []int{os.Getpid()}, r.server.Processes
 	defer r.server.Kill()
 	if err := kinds[r.Kind](r); err != nil {
 		if text, _ := os.ReadFile(log.Name()); len(text) > 0 {
@@ -159,7 +165,7 @@ func (r *run) measure(phase string, count int, do func() error) (results.Sample,
 }
 
 func (r *run) usage() (own, others usage, err error) {
-	own, ownErr := usageOf(os.Getpid())
+	own, ownErr := usageOf(r.clients...)
 	others, err = usageOf(r.others()...)
 	return own, others, errors.Join(ownErr, err)
 }
