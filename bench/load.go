@@ -58,13 +58,11 @@ func runLoad(r *run) (err error) {
 	if err != nil {
 		return err
 	}
-	if r.Lookups > 0 {
-		settled, err := r.measure(phaseSettle, 0, func() error { return p.Settle(r.ctx) })
-		if err != nil {
-			return err
-		}
-		ingested[metricSettleCPU] = settled[metricCPU]
+	settled, err := r.measure(phaseSettle, 0, func() error { return p.Settle(r.ctx) })
+	if err != nil {
+		return err
 	}
+	ingested[metricSettleCPU] = settled[metricCPU]
 	if _, err := r.measure(phaseFirstScan, set.Count, func() error { return r.scan(p, want) }); err != nil || r.Lookups == 0 {
 		return err
 	}
@@ -152,10 +150,7 @@ func (s *suite) loads(variant string, peers []string) (entrants []entrant) {
 	}
 	for _, t.Peer = range peers {
 		e, writers := entrant{runs: usualRuns}, []int{1, 2, connections}
-		switch t.Peer {
-		case peerPebbleBest, peerLevelDB:
-			e.runs = slowRuns
-		case peerAccumulo: // its batch takes several round trips, which more writers may hide
+		if t.Peer == peerAccumulo { // its batch takes several round trips, which more writers may hide
 			writers = append(writers, 2*connections)
 		}
 		for _, t.Writers = range writers {
@@ -181,7 +176,7 @@ func (s *sheet) compare(phase string, goal float64, entrants []entrant) {
 			ours = samples
 		case best.Peer == peerPebble:
 			s.atLeast(goal, ratio(ours, samples, metricRate), results.Times, "rate against "+best.Peer)
-		case best.Peer == peerAccumulo && slices.Contains(s.peers, peerAccumulo):
+		case best.Peer == peerAccumulo && !s.quick: // if it was left out, the report says so
 			s.atLeast(accumuloGoal, ratio(ours, samples, metricRate), results.Times, "rate against "+best.Peer)
 		case len(samples) > 0:
 			s.atLeast(0, ratio(ours, samples, metricRate), results.Times, "rate against "+best.Peer)
@@ -235,7 +230,8 @@ func ingestSustained(s *sheet) {
 	_, theirs := s.tenfold(peerPebble)
 	s.describe(fmt.Sprintf("As ingest, with %d cells, so that splits and compactions run. Each peer has the writers that won ingest.", ours.Cells),
 		slices.Concat(ingestColumns, []string{metricTablets})...)
-	s.compare(phaseIngest, 2, each(slowRuns, ours, theirs))
+	s.compare(phaseIngest, 2, each(usualRuns, ours, theirs))
+	s.atLeast(2, s.samples(ours, phaseIngest).Min(metricTablets), "tablets", "at the end, or nothing split")
 }
 
 func scaling(s *sheet) {

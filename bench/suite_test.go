@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -56,6 +57,26 @@ func TestOneWrongRunWithdrawsTheFigure(t *testing.T) {
 	s.compare(phaseIngest, 1, each(usualRuns, trial{Peer: peerTabletd}, trial{Peer: peerPebble}))
 	if len(s.Errors) != 1 || s.Figures[0].Value != nil {
 		t.Errorf("errors %q, verdict %q", s.Errors, s.Figures[0].Verdict())
+	}
+}
+
+func TestWithoutJavaTheReportSaysThatAccumuloWasNotMeasured(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	if _, err := parse([]string{"-peers", peerAccumulo}); err == nil || !strings.Contains(err.Error(), "java") {
+		t.Errorf("asking for it gave %v", err)
+	}
+	runs := map[string]int{}
+	s := fakeSheet(t, func(trial trial) (float64, error) {
+		runs[trial.Peer]++
+		return 1, nil
+	})
+	ingest(s)
+	// Three numbers of writers, then the best twice more.
+	if want := map[string]int{peerTabletd: 5, peerPebble: 5, peerPebbleBest: 5, peerLevelDB: 5}; !maps.Equal(runs, want) {
+		t.Errorf("the runs were %v", runs)
+	}
+	if last := s.Figures[len(s.Figures)-1]; len(s.Errors) > 0 || last.AtLeast != accumuloGoal || last.Verdict() != "not measured" {
+		t.Errorf("the report is:\n%s", s.Markdown())
 	}
 }
 

@@ -14,6 +14,7 @@ var workloads = []struct {
 	{"ingest_prefixed", ingestPrefixed},
 	{"ingest_sustained", ingestSustained},
 	{"scaling", scaling},
+	{"backlog", backlog},
 	{"labels", labels},
 	{"replay", replay},
 	{"metrics", metricsCost},
