@@ -106,13 +106,10 @@ func (term *terminal) press(keys string, texts ...string) {
 	term.expect(texts...)
 }
 
-// lineTaken is what the editor prints as it returns a line: the default cursor style.
-const lineTaken = "\x1b[0 q"
-
 // enter ends a line, expects texts, and waits for the next prompt.
 func (term *terminal) enter(keys string, texts ...string) {
 	term.t.Helper()
-	term.press(keys+keyEnter, lineTaken)
+	term.press(keys+keyEnter, "\r\n")
 	term.expect(append(texts, "> ")...)
 }
 
@@ -153,31 +150,48 @@ func (d *desk) wantHistory(lines ...string) {
 func TestShellEditsRecallsAndCompletes(t *testing.T) {
 	d := newDesk(t)
 	term := d.shell()
-	term.enter("createta"+keyTab+" fruit", " fruit")
-	term.enter("insert r f q é日本😀")
-	term.enter("insert s f q ac" + keyLeft + "b")
+	term.enter("createta"+keyTab+"fruit", " fruit")
+	term.enter("insert r f q é本😀" + keyLeft + keyLeft + "日z")
+	term.press("insert s f q a\ninsert s f q ab\r\nscan -r s\r", "s f:q []\tab\r\n", "> ") // pasted
 	term.enter("nota" + keyTab)
-	term.enter("scan --show-t"+keyTab+" -t fr"+keyTab+" -r r", "r f:q [] 1", "\té日本😀\r\n")
-	term.enter("scan -t fruit -r s", "s f:q []\tabc\r\n")
-	term.enter(keyUp, "s f:q []\tabc\r\n")
-	term.press("delete"+keyTab, "deleteiter", "deleterows", "deletetable")
-	term.press(ctrlC, lineTaken, "> ")
-	term.enter("grant Table.RE" + keyTab + " -u ro" + keyTab + " -t fruit")
+	term.enter("scan --show-t"+keyTab+"-t fr"+keyTab+"-r r", "r f:q [] 1", "\té日z本😀\r\n")
+	term.enter("scan -t fruit -r s", "s f:q []\tab\r\n")
+	term.enter(keyUp, "s f:q []\tab\r\n")
+	term.press("delete"+keyTab, "deleteiter  deletenamespace  deleterows  deletetable", "> delete")
+	term.press(ctrlC, "\r\n", "> ")
+	term.enter("grant Table.RE" + keyTab + "-u ro" + keyTab + "-t fruit")
+	term.enter("config -s table.split.thr" + keyTab + "2G")
 	term.enter("scan -t missing", "tabletd: ", "does not exist")
 	term.press(ctrlD)
 	term.wantExit(0)
-	d.wantHistory("createtable fruit", "insert r f q é日本😀", "insert s f q abc", "notable", "scan --show-timestamps -t fruit -r r",
-		"scan -t fruit -r s", "grant Table.READ -u root -t fruit", "scan -t missing")
+	d.wantHistory("createtable fruit", "insert r f q é日z本😀", "insert s f q a", "insert s f q ab", "scan -r s", "notable ",
+		"scan --show-timestamps -t fruit -r r", "scan -t fruit -r s", "grant Table.READ -u root -t fruit",
+		"config -s table.split.threshold=2G", "scan -t missing")
 
 	term = d.shell()
-	term.enter(keyUp+keyUp+keyUp, "s f:q []\tabc\r\n")
-	term.press(ctrlR+"show-time", "--show-timestamps")
-	term.press(keyEnter, "\té日本😀\r\n", "> ")
+	term.enter(strings.Repeat(keyUp, 4), "s f:q []\tab\r\n")
+	term.enter("-r r"+ctrlR, "\té日z本😀\r\n")
+	term.enter("scan"+ctrlR+ctrlR+ctrlR, "does not exist")
 	term.enter("history", "1: createtable fruit\r\n")
 	term.enter("history -c")
 	term.press("exit" + keyEnter)
 	term.wantExit(0)
 	d.wantHistory("exit")
+}
+
+func TestShellTakesALongLineWholeOrNotAtAll(t *testing.T) {
+	d := newDesk(t)
+	term := d.shell()
+	term.enter("createtable t")
+	value := strings.Repeat("日本é", 450)
+	for _, line := range []string{"insert a f q " + value, "insert b f q " + strings.Repeat("x", 5000)} {
+		go func() { _, _ = term.pty.WriteString(line + keyEnter) }() // it blocks until the echo is read
+		term.expect(line[:10], " t> ")
+	}
+	term.enter("scan", "a f:q []\t"+value+"\r\n")
+	if !strings.Contains(term.printed, "put a longer one in a script") || strings.Contains(d.run("scan", "t"), "b f:q") {
+		t.Error("a line that was cut short was not refused")
+	}
 }
 
 func TestShellKeepsPasswordsOffTheScreenAndOutOfTheHistory(t *testing.T) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,6 +61,7 @@ type ingestCommand struct {
 	Batch    int          `default:"1000" help:"The cells in one write."`
 	Seed     *uint64      `help:"Fixes the rows of a new state file; random if not given."`
 	Patience cli.Duration `default:"5m" help:"How long to go on with no write acknowledged."`
+	JSON     bool         `name:"json" help:"Print the counts as a JSON object."`
 	stateFile
 	connection
 }
@@ -86,15 +88,20 @@ func (c *ingestCommand) Run(ctx context.Context, out io.Writer) error {
 				Cells: c.Cells, BatchCells: c.Batch, Patience: time.Duration(c.Patience),
 				Failed: func(err error) { cli.Warn("going on with new cells: %v", err) },
 			})
-			acknowledged, inDoubt := ledger.Counts()
-			_, printErr := fmt.Fprintf(out, "Wrote %d cells in %v. Table %s has %d acknowledged, and %d in doubt.\n",
-				acknowledged-before, time.Since(began).Round(time.Millisecond), cli.Printable(ledger.Table()), acknowledged, inDoubt)
-			if err != nil {
-				return err
-			}
-			return printErr
+			return cmp.Or(err, c.report(out, ledger, before, time.Since(began)))
 		})
 	})
+}
+
+func (c *ingestCommand) report(out io.Writer, ledger *stress.Ledger, before uint64, took time.Duration) error {
+	acknowledged, inDoubt := ledger.Counts()
+	table, wrote := cli.Printable(ledger.Table()), acknowledged-before
+	if c.JSON {
+		return cli.WriteJSON(out, map[string]any{"table": table, "wrote": wrote, "seconds": took.Seconds(), "acknowledged": acknowledged, "inDoubt": inDoubt})
+	}
+	_, err := fmt.Fprintf(out, "Wrote %d cells in %v. Table %s has %d acknowledged, and %d in doubt.\n",
+		wrote, took.Round(time.Millisecond), table, acknowledged, inDoubt)
+	return err
 }
 
 func (c *ingestCommand) openLedger(ctx context.Context, client *thrift.Client) (*stress.Ledger, error) {

@@ -92,8 +92,12 @@ func (s *Shell) valuesFor(wanted placeholder, partial string) (values []string) 
 		values, _ = s.Client.Proxy.ListLocalUsers(ctx, s.Client.Credential)
 	case aPermission:
 		return allPermissionNames()
-	case aKey, aSetting:
-		return slices.Sorted(maps.Keys(config.Defaults()))
+	case aKey:
+		return slices.Collect(maps.Keys(config.Defaults()))
+	case aSetting:
+		for key := range config.Defaults() {
+			values = append(values, key+"=")
+		}
 	case aDurability:
 		return slices.Clone(durabilities)
 	case someCommand:

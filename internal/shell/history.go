@@ -3,19 +3,17 @@ package shell
 import (
 	"cmp"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
-	"unicode"
 
 	"tabletd/internal/cli"
 )
 
 const maxHistoryLines = 1000
 
-// history is the line editor's source. Its file has a command on each line, and
+// history is a term.History. Its file has a command on each line, and
 // is appended to, so that shells that run at once lose none of each other's.
 type history struct {
 	path  string
@@ -48,15 +46,15 @@ func (h *history) giveUpFile(err error) {
 	}
 }
 
-func (h *history) Write(line string) (int, error) {
-	if h.paused || mayHoldSecret(line) || strings.ContainsFunc(line, unicode.IsControl) {
-		return h.Len(), nil
+func (h *history) Add(line string) {
+	line = strings.TrimLeft(line, blanks)
+	if h.paused || mayHoldSecret(line) || h.Len() > 0 && h.At(0) == line {
+		return
 	}
 	h.lines = append(h.lines[max(len(h.lines)+1-maxHistoryLines, 0):], line)
 	if h.path != "" {
 		h.giveUpFile(appendLine(h.path, line))
 	}
-	return h.Len(), nil
 }
 
 func appendLine(path, line string) error {
@@ -68,12 +66,8 @@ func appendLine(path, line string) error {
 	return cmp.Or(err, f.Close())
 }
 
-func (h *history) GetLine(i int) (string, error) {
-	if i < 0 || i >= h.Len() {
-		return "", io.EOF
-	}
-	return h.lines[i], nil
-}
+// At counts from the newest line.
+func (h *history) At(age int) string { return cli.Printable(h.lines[len(h.lines)-1-age]) }
 
 func (h *history) Len() int {
 	if h.paused {
@@ -81,8 +75,6 @@ func (h *history) Len() int {
 	}
 	return len(h.lines)
 }
-
-func (h *history) Dump() any { return h.lines }
 
 // mayHoldSecret is true of a line that is no command, which may be a password at
 // the wrong prompt; of a misused command that asks for one; and of one that

@@ -11,6 +11,8 @@ import (
 	"tabletd/thrift/admin"
 )
 
+const systemNamespace = "accumulo"
+
 // selectorFlags choose the tables of a command that takes several.
 var selectorFlags = []*flag{tableFlag, patternFlag, namespaceFlag}
 
@@ -57,7 +59,8 @@ func (c *call) someTables(named []string) ([]string, error) {
 	return slices.Compact(chosen), nil
 }
 
-// tableMatcher accepts the tables that -p or -ns selects.
+// tableMatcher accepts the tables that -p or -ns selects. A pattern leaves out
+// the system's tables, which are views that no operation applies to.
 func (c *call) tableMatcher() (func(string) bool, error) {
 	pattern, err := regexp.Compile(c.text(patternFlag))
 	if err != nil {
@@ -66,7 +69,8 @@ func (c *call) tableMatcher() (func(string) bool, error) {
 	pattern.Longest()
 	return func(table string) bool {
 		namespace, _ := splitTableName(table)
-		return c.has(patternFlag) && pattern.FindString(table) == table || c.has(namespaceFlag) && namespace == c.text(namespaceFlag)
+		return c.has(patternFlag) && namespace != systemNamespace && pattern.FindString(table) == table ||
+			c.has(namespaceFlag) && namespace == c.text(namespaceFlag)
 	}, c.checkNamespace()
 }
 

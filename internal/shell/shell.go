@@ -59,7 +59,7 @@ func New(o Options) *Shell {
 	switch {
 	case !isTerminal(os.Stdin):
 		s.input = piped{textfile.NewLines("standard input", textfile.Decode(os.Stdin))}
-	case isTerminal(os.Stdout) && os.Getenv("TERM") != "dumb":
+	case isTerminal(os.Stderr) && os.Getenv("TERM") != "dumb":
 		s.input = newEditor(s.history, s.complete)
 	default:
 		s.input = plainTerminal{textfile.NewLines("standard input", os.Stdin)}
@@ -82,6 +82,8 @@ func (s *Shell) Run(ctx context.Context) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, errInterrupted):
+		case errors.Is(err, errTooLong):
+			cli.Report(os.Stderr, err)
 		case err != nil:
 			return err
 		default:
@@ -99,6 +101,9 @@ func (s *Shell) executeTyped(ctx context.Context, line string) error {
 		s.renewConnection(ctx)
 	}
 	err := s.execute(ctx, line)
+	if e, edits := s.input.(*editor); edits && ctx.Err() != nil {
+		e.reset() // the terminal has dropped its part of what was pasted
+	}
 	if err != nil && ctx.Err() != nil {
 		return errors.New("interrupted; a change that the server had begun may still take effect")
 	}

@@ -31,6 +31,8 @@ type Lines struct {
 	scanner *bufio.Scanner
 	number  int
 	afterCR bool
+	// searched is how much of the line in hand is known to have no end, or a long one would take quadratic time.
+	searched int
 }
 
 // NewLines reads r, and calls it name in errors.
@@ -47,13 +49,16 @@ func (l *Lines) split(data []byte, atEOF bool) (advance int, line []byte, _ erro
 	if l.afterCR && bytes.HasPrefix(data, []byte("\n")) {
 		start = 1
 	}
-	if i := bytes.IndexAny(data[start:], "\r\n"); i >= 0 {
-		l.afterCR = data[start+i] == '\r'
-		return start + i + 1, data[start : start+i], nil
+	from := max(start, l.searched)
+	l.searched = 0
+	if i := bytes.IndexAny(data[from:], "\r\n"); i >= 0 {
+		l.afterCR = data[from+i] == '\r'
+		return from + i + 1, data[start : from+i], nil
 	}
 	if atEOF && len(data) > start {
 		return len(data), data[start:], nil
 	}
+	l.searched = len(data)
 	return 0, nil, nil
 }
 
