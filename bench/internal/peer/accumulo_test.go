@@ -68,9 +68,9 @@ func listenersOf(t *testing.T, pids []int) (listeners procfs.NetTCP) {
 		must(t, err)
 		open = append(open, targets...)
 	}
-	v4, err := proc.NetTCP()
+	v4, err := proc.NetTCP() //nolint:staticcheck // its successor needs another library
 	must(t, err)
-	v6, err := proc.NetTCP6()
+	v6, err := proc.NetTCP6() //nolint:staticcheck // its successor needs another library
 	if !errors.Is(err, os.ErrNotExist) {
 		must(t, err)
 	}
