@@ -130,7 +130,7 @@ func challenge(w http.ResponseWriter, text string) {
 
 // message takes an exception's own words.
 func message(err error) string {
-	if exception, ok := err.(interface{ GetMsg() string }); ok { //nolint:errorlint // the service wraps none
+	if exception, ok := err.(interface{ GetMsg() string }); ok {
 		return status.Printable(exception.GetMsg())
 	}
 	return status.Printable(err.Error())
