@@ -28,6 +28,8 @@ func TestPick(t *testing.T) {
 		"a large one keeps runs apart":    {[]int64{10, 10, 100, 10, 10}, 3, 15, Span{}},
 		"too many, none by ratio":         {[]int64{1, 10, 100, 90, 1000}, 3, 4, Span{0, 4}},
 		"down to one":                     {[]int64{1, 10, 100}, 3, 1, Span{0, 3}},
+		"a cheap run goes first":          {[]int64{1, 1, 1, 1, 50, 50, 50, 50}, 3, 15, Span{0, 4}},
+		"unless it saves little":          {[]int64{9, 9, 9, 9, 50, 50, 50, 50}, 3, 15, Span{0, 8}},
 		"empty estimates":                 {[]int64{0, 0, 0, 0}, 3, 15, Span{0, 4}},
 		"more than one majc reads":        {slices.Repeat([]int64{1}, 100), 3, 15, Span{0, maxInputs}},
 	} {
