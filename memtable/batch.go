@@ -173,7 +173,7 @@ func (c *recordChecker) validLen(b []byte) int {
 // Sort orders the cells, so that [Table.Apply] need not. Call it after Stamp or
 // Load, outside any lock.
 func (b *Batch) Sort() {
-	if b.sorted {
+	if b.sorted || b.cells <= tinyCells {
 		return
 	}
 	b.order = b.order[:0]

@@ -77,11 +77,26 @@ func newRun(n int) *run {
 	return r
 }
 
-// smallRun returns a run of a copy of a few entries.
-func smallRun(entries []entry, shared []byte) *run {
-	r := newRun(len(entries))
-	r.shared = shared
-	copy(r.pages[0], entries)
+// sortedRun returns a run of a few records, which are given oldest first.
+func sortedRun(c chunks, places []place) *run {
+	r := newRun(len(places))
+	r.shared = c.key(places[0])
+	for _, at := range places[1:] {
+		r.shared = r.shared[:sharedLen(r.shared, c.key(at))]
+	}
+	sorted := r.pages[0]
+	for i, at := range places {
+		key := c.key(at)
+		prefix := prefixOf(key[len(r.shared):])
+		for ; i > 0; i-- {
+			before := sorted[i-1]
+			if before.prefix < prefix || before.prefix == prefix && bytes.Compare(c.key(before.place), key) < 0 {
+				break
+			}
+			sorted[i] = before
+		}
+		sorted[i] = entry{prefix, at}
+	}
 	return r
 }
 

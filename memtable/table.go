@@ -2,8 +2,8 @@
 //
 // A [Batch] is encoded and sorted outside any lock. [Table.Apply] copies its
 // cells to an arena and adds its index as a run. Each run is kept at least
-// twice as long as the next, so there are few. Tiny batches collect in a tail
-// first.
+// twice as long as the next, so there are few. Tiny batches collect in an unsorted
+// tail first.
 //
 // Invariants:
 //   - Identical keys are all kept, and read later first.
@@ -11,7 +11,7 @@
 //   - Memory is reused only when no table, snapshot or cursor refers to it.
 //
 // Lock order: Table.writeMu, then Table.mu. Readers take only Table.mu, which
-// is never held while cells are copied or merged.
+// is never held while cells are copied or runs merged.
 package memtable
 
 import (
@@ -19,8 +19,12 @@ import (
 	"sync"
 )
 
-// tailEntries is the most that the tail holds. Every snapshot copies it.
-const tailEntries = 32
+const (
+	// tailEntries is the most that the tail holds. Every snapshot sorts a copy.
+	tailEntries = 48
+	// tinyCells is the most that a batch has if it goes to the tail.
+	tinyCells = 12
+)
 
 // Table is a sorted collection of cells. It is safe for concurrent use.
 type Table struct {
@@ -30,11 +34,10 @@ type Table struct {
 	// mu's fields change under both locks, so either lock is enough to read them.
 	mu struct {
 		sync.Mutex
-		chunks     chunks
-		runs       []*run  // oldest first
-		tail       []entry // sorted, and newer than every run
-		tailShared []byte
-		released   bool
+		chunks   chunks
+		runs     []*run  // oldest first
+		tail     []place // oldest first, and newer than every run
+		released bool
 	}
 }
 
@@ -57,11 +60,16 @@ func (t *Table) Apply(b *Batch) {
 	if t.mu.released {
 		panic("memtable: Apply after Release")
 	}
-	if len(t.mu.tail)+b.cells <= tailEntries {
+	if b.cells <= tinyCells {
 		t.addToTail(b)
-	} else {
-		t.addRun(b)
+		return
 	}
+	r := newRun(b.cells)
+	r.shared = t.store(b, r.pages)
+	if len(t.mu.tail) > 0 {
+		r = t.absorb(r, sortedRun(t.arena.chunks, t.mu.tail))
+	}
+	t.push(r)
 }
 
 // store copies b's records in key order, which lets a scan use each cache line
@@ -81,38 +89,34 @@ func (t *Table) store(b *Batch, pages [][]entry) (shared []byte) {
 	return t.arena.chunks.key(pages[0][0].place)[:b.skip]
 }
 
+// addToTail reads nothing that is stored. With many tablets each takes a cell or
+// two of a call, and all of that is out of the processor's cache.
 func (t *Table) addToTail(b *Batch) {
-	scratch := pagePool.Get().(*[pageEntries]entry)
-	defer pagePool.Put(scratch)
-	tail, merged := scratch[:b.cells], scratch[tailEntries:]
-	shared := t.store(b, [][]entry{tail})
-	if len(t.mu.tail) > 0 {
-		skip := sharedLen(shared, t.mu.tailShared)
-		newer := mergeInput{page: tail, rebase: rebaseTo(shared, skip)}
-		older := mergeInput{page: t.mu.tail, rebase: rebaseTo(t.mu.tailShared, skip)}
-		tail, shared = merged[:len(tail)+len(t.mu.tail)], shared[:skip]
-		mergeInto(tail, t.arena.chunks, &newer, &older)
+	if len(t.mu.tail)+b.cells > tailEntries {
+		t.push(sortedRun(t.arena.chunks, t.mu.tail))
+	}
+	tail := t.mu.tail // readers stop at its old length
+	for rest := b.records; len(rest) > 0; {
+		_, _, end := recordSpan(rest)
+		tail, rest = append(tail, t.arena.store(rest[:end], len(rest))), rest[end:]
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.mu.chunks, t.mu.tail, t.mu.tailShared = t.arena.chunks, append(t.mu.tail[:0], tail...), shared
+	t.mu.chunks, t.mu.tail = t.arena.chunks, tail
 }
 
-func (t *Table) addRun(b *Batch) {
-	last := newRun(b.cells)
-	last.shared = t.store(b, last.pages)
-	absorb := func(older *run) {
-		merged := mergeRuns(t.arena.chunks, last, older)
-		last.unref()
-		last = merged
-	}
-	if len(t.mu.tail) > 0 {
-		absorb(smallRun(t.mu.tail, t.mu.tailShared))
-	}
+// absorb merges two runs, and drops newer.
+func (t *Table) absorb(newer, older *run) *run {
+	defer newer.unref()
+	return mergeRuns(t.arena.chunks, newer, older)
+}
+
+// push adds a run that has the tail's cells in it.
+func (t *Table) push(last *run) {
 	old := t.mu.runs
 	kept := len(old)
 	for ; kept > 0 && old[kept-1].len < 2*last.len; kept-- {
-		absorb(old[kept-1])
+		last = t.absorb(last, old[kept-1])
 	}
 	runs := append(slices.Clip(old[:kept]), last)
 
@@ -141,7 +145,7 @@ func (t *Table) Snapshot() *Snapshot {
 		r.refs.Add(1)
 	}
 	if len(t.mu.tail) > 0 {
-		s.runs = append(slices.Clip(s.runs), smallRun(t.mu.tail, t.mu.tailShared))
+		s.runs = append(slices.Clip(s.runs), sortedRun(s.chunks, t.mu.tail))
 	}
 	return s
 }
@@ -156,7 +160,7 @@ func (t *Table) Release() {
 	}
 	runs := t.mu.runs
 	t.mu.Lock()
-	t.mu.released, t.mu.chunks, t.mu.runs, t.mu.tail, t.mu.tailShared = true, nil, nil, nil, nil
+	t.mu.released, t.mu.chunks, t.mu.runs, t.mu.tail = true, nil, nil, nil
 	t.mu.Unlock()
 	for _, r := range runs {
 		r.unref()

@@ -128,7 +128,7 @@ func (t *Tablet) flushBehindGate(ctx context.Context) error {
 	var last <-chan struct{}
 	t.mu.Lock()
 	if n := len(t.mu.inFlight); n > 0 {
-		last = t.mu.inFlight[n-1].done
+		last = t.mu.inFlight[n-1].doneLocked()
 	}
 	t.mu.Unlock()
 	if err := await(ctx, last); err != nil {

@@ -258,8 +258,8 @@ func TestACloseFlushesTheWritesInFlight(t *testing.T) {
 }
 
 func FuzzRecover(f *testing.F) {
-	f.Add(logrecord.Header{Tablet: 7, Epoch: 1, Seq: 1}.Encode())
-	f.Add(append(logrecord.Header{Seq: 2}.Encode(), "\x0e\x01r\x00\x00\x00\x00\x7f\xff\xff\xff\xff\xff\xff\xfe\x02v"...))
+	f.Add(logrecord.Header{Tablet: 7, Epoch: 1, Seq: 1}.Append(nil))
+	f.Add(append(logrecord.Header{Seq: 2}.Append(nil), "\x0e\x01r\x00\x00\x00\x00\x7f\xff\xff\xff\xff\xff\xff\xfe\x02v"...))
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		record, err := ParseRecord(payload)
 		if err != nil {

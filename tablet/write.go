@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"tabletd/cell"
@@ -28,6 +29,7 @@ type Entry interface {
 	// Wait waits until it is as durable as was asked.
 	Wait(ctx context.Context) error
 	Segment() uint64
+	// Release does not block.
 	Release()
 }
 
@@ -52,15 +54,40 @@ type Write struct {
 	err    error
 	// ready says that the log has answered. Tablet.mu guards it.
 	ready bool
-	// done closes once it is applied or has failed.
-	done chan struct{}
+	// settled says that it is applied or has failed. It is set under Tablet.mu.
+	settled atomic.Bool
+	// done closes at that moment. Few writes are waited for, so the first to wait
+	// makes it, under Tablet.mu.
+	done   chan struct{}
+	header [logrecord.HeaderLen]byte
+}
+
+// doneLocked returns a channel that closes once w has settled, or nil if it has.
+func (w *Write) doneLocked() <-chan struct{} {
+	if w.done == nil && !w.settled.Load() {
+		w.done = make(chan struct{})
+	}
+	return w.done
+}
+
+// awaitSettled has no deadline: only earlier writes can delay it, and each has its own.
+func (w *Write) awaitSettled() {
+	if w.settled.Load() {
+		return
+	}
+	w.tablet.mu.Lock()
+	done := w.doneLocked()
+	w.tablet.mu.Unlock()
+	if done != nil {
+		<-done
+	}
 }
 
 // Begin stamps a batch and hands it to the log, without waiting for the gate or
 // for a sync. Unless it fails, the caller must pass the write to [Finish], and
 // leave the batch alone until then. After an error nothing was written.
 func (t *Tablet) Begin(ctx context.Context, batch *memtable.Batch, o WriteOptions) (*Write, error) {
-	w := &Write{tablet: t, batch: batch, bytes: batch.Cost(), done: make(chan struct{})}
+	w := &Write{tablet: t, batch: batch, bytes: batch.Cost()}
 	t.logMu.Lock()
 	defer t.logMu.Unlock()
 	header, err := t.admit(w, o)
@@ -76,7 +103,7 @@ func (t *Tablet) Begin(ctx context.Context, batch *memtable.Batch, o WriteOption
 	if o.Durability == cell.DurabilityNone {
 		return w, nil
 	}
-	entry, err := t.log.Append(ctx, o.Durability, header.Encode(), batch.Bytes())
+	entry, err := t.log.Append(ctx, o.Durability, header.Append(w.header[:0]), batch.Bytes())
 	if err != nil {
 		// It must not wait for earlier writes: their callers may be waiting, in another
 		// tablet's Begin, for one that this caller has yet to finish.
@@ -130,8 +157,7 @@ func Finish(ctx context.Context, writes ...*Write) error {
 	}
 	var first error
 	for _, w := range writes {
-		// Only earlier writes can delay this, and each has its own deadline.
-		if <-w.done; first == nil {
+		if w.awaitSettled(); first == nil {
 			first = w.err
 		}
 	}
@@ -155,7 +181,8 @@ func (w *Write) markReady() {
 	}
 }
 
-func (t *Tablet) applyNext() bool {
+// applyNext applies the oldest write if it is ready, and reports whether to go on.
+func (t *Tablet) applyNext() (more bool) {
 	t.mu.Lock()
 	if len(t.mu.inFlight) == 0 || !t.mu.inFlight[0].ready {
 		t.mu.Unlock()
@@ -185,12 +212,15 @@ func (t *Tablet) applyNext() bool {
 		}
 	}
 	t.mu.inFlight, t.mu.settledSeq = slices.Delete(t.mu.inFlight, 0, 1), w.seq
-	t.mu.Unlock()
 	if w.entry != nil {
 		w.entry.Release()
 	}
-	close(w.done)
-	return true
+	if w.settled.Store(true); w.done != nil {
+		close(w.done)
+	}
+	more = len(t.mu.inFlight) > 0
+	t.mu.Unlock()
+	return more
 }
 
 func (t *Tablet) activeLocked() *memory {

@@ -10,7 +10,8 @@ import (
 
 const (
 	FormatVersion = 1
-	headerLen     = 1 + 4*8
+	// HeaderLen is the size of an encoded [Header].
+	HeaderLen = 1 + 4*8
 )
 
 // ErrTooShort is for a payload that cannot hold a header.
@@ -23,9 +24,9 @@ type Header struct {
 	Clock int64
 }
 
-// Encode returns the bytes that go before the cells.
-func (h Header) Encode() []byte {
-	b := append(make([]byte, 0, headerLen), FormatVersion)
+// Append adds the bytes that go before the cells.
+func (h Header) Append(b []byte) []byte {
+	b = append(b, FormatVersion)
 	for _, field := range [...]uint64{h.Tablet, h.Epoch, h.Seq, uint64(h.Clock)} {
 		b = binary.BigEndian.AppendUint64(b, field)
 	}
@@ -37,9 +38,9 @@ func Parse(payload []byte) (h Header, cells []byte, err error) {
 	if len(payload) > 0 && payload[0] != FormatVersion {
 		return h, nil, fmt.Errorf("a log record has format version %d, and this tabletd reads version %d", payload[0], FormatVersion)
 	}
-	if len(payload) < headerLen {
+	if len(payload) < HeaderLen {
 		return h, nil, fmt.Errorf("a log record of %d bytes is %w", len(payload), ErrTooShort)
 	}
 	field := func(i int) uint64 { return binary.BigEndian.Uint64(payload[1+8*i:]) }
-	return Header{field(0), field(1), field(2), int64(field(3))}, payload[headerLen:], nil
+	return Header{field(0), field(1), field(2), int64(field(3))}, payload[HeaderLen:], nil
 }
