@@ -20,7 +20,7 @@ const (
 	// patience is how long a login waits to hash if it can do without.
 	patience    = 250 * time.Millisecond
 	maxHashWait = time.Minute
-	// maxRemembered bounds the passwords remembered; at the bound all are forgotten.
+	// maxRemembered bounds the passwords remembered, and the tokens; at the bound all are forgotten.
 	maxRemembered = 1 << 16
 )
 
@@ -36,6 +36,8 @@ type Authenticator struct {
 	key        []byte // for digests; lives only in memory
 	secret     []byte // the shared secret's digest, or nil
 	secretUser string
+
+	tokens tokenCache
 
 	seed  maphash.Seed
 	turns [64]chan struct{}
@@ -77,7 +79,7 @@ func (a *Authenticator) Authenticate(ctx context.Context, m *catalog.Meta, crede
 		}
 		return Principal{id: u.ID, name: u.Name}, nil
 	case isToken(credential):
-		return checkToken(m, credential)
+		return a.tokens.check(m, credential)
 	case a.secret == nil:
 		return Principal{}, &Error{Code: BadCredentials,
 			Explanation: "The credential is not a token from login, and this server has no shared secret"}

@@ -77,6 +77,25 @@ func TestTokenOfADroppedUserStaysDead(t *testing.T) {
 	}
 }
 
+func TestARememberedTokenIsCheckedAllTheSame(t *testing.T) {
+	m := newMeta(t)
+	_ = AddUser(m, "a", "hash")
+	token := newToken(m, m.Users["a"])
+	var cache tokenCache
+	for range 2 {
+		if who, err := cache.check(m, token); err != nil || who.Name() != "a" {
+			t.Fatal(who, err)
+		}
+	}
+	forged := bytes.Clone(token)
+	forged[len(forged)-1]++
+	_, err := cache.check(m, forged)
+	wantCode(t, err, BadCredentials)
+	m.Users["a"].PasswordHash = "another"
+	_, err = cache.check(m, token)
+	wantCode(t, err, BadCredentials)
+}
+
 func TestTokenFormat(t *testing.T) {
 	m := newMeta(t)
 	m.Users[Root].PasswordHash = "hash"

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 
 	"tabletd/internal/catalog"
 )
@@ -50,6 +51,40 @@ func newToken(m *catalog.Meta, u *catalog.User) []byte {
 }
 
 func isToken(credential []byte) bool { return bytes.HasPrefix(credential, []byte(tokenPrefix)) }
+
+// tokenCache spares a token that was genuine the HMAC, which costs a small write
+// a twentieth of its time. The zero value is ready.
+type tokenCache struct {
+	mu      sync.RWMutex
+	byClaim map[string]genuineToken // a claim is no secret
+}
+
+type genuineToken struct {
+	token []byte
+	who   Principal
+}
+
+func (c *tokenCache) check(m *catalog.Meta, token []byte) (Principal, error) {
+	claim := token[:max(len(token)-sha256.Size, 0)]
+	c.mu.RLock()
+	known := c.byClaim[string(claim)]
+	c.mu.RUnlock()
+	if hmac.Equal(known.token, token) {
+		if _, err := known.who.User(m); err == nil {
+			return known.who, nil
+		}
+	}
+	who, err := checkToken(m, token)
+	if err == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.byClaim == nil || len(c.byClaim) == maxRemembered {
+			c.byClaim = map[string]genuineToken{}
+		}
+		c.byClaim[string(claim)] = genuineToken{bytes.Clone(token), who}
+	}
+	return who, err
+}
 
 // checkToken takes what isToken accepts.
 func checkToken(m *catalog.Meta, token []byte) (Principal, error) {

@@ -85,8 +85,9 @@ func (w *writer) run(ctx context.Context) error {
 func (w *writer) round(ctx context.Context) error {
 	s := w.table.server
 	limits := s.limits()
-	ctx, cancel := context.WithTimeoutCause(ctx, limits.HoldTimeout, errHoldTime)
-	defer cancel()
+	hold := &holdContext{parent: ctx, limit: limits.HoldTimeout}
+	defer hold.stop()
+	ctx = hold
 
 	if err := w.table.admit(ctx, w.options.Durability); err != nil {
 		return err
@@ -99,7 +100,7 @@ func (w *writer) round(ctx context.Context) error {
 	if err := w.table.throttle(ctx, r.parts); err != nil {
 		return err
 	}
-	gated, err := w.store(ctx, r.parts, max(limits.HoldTimeout, minLogTimeout))
+	gated, err := w.store(r.parts, max(limits.HoldTimeout, minLogTimeout))
 	if s.budget.used.Load() > limits.MemoryBytes/2 {
 		s.budget.press()
 	}
@@ -116,8 +117,6 @@ func (w *writer) round(ctx context.Context) error {
 	}
 	return nil
 }
-
-var errHoldTime = fmt.Errorf("%w (tserver.hold.time.max)", ErrHeld)
 
 // router sorts mutations by tablet.
 type router struct {
@@ -183,9 +182,9 @@ func (r *router) use(h *hosted) {
 }
 
 // store writes the parts, and returns the tablets that turned theirs away.
-func (w *writer) store(ctx context.Context, all []*part, logTimeout time.Duration) (gated []*hosted, err error) {
+func (w *writer) store(all []*part, logTimeout time.Duration) (gated []*hosted, err error) {
 	// A client that hangs up must not make the outcome unknown.
-	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), logTimeout, errLogTimeout)
+	ctx, cancel := context.WithTimeoutCause(context.Background(), logTimeout, errLogTimeout)
 	defer cancel()
 	writes := make([]*tablet.Write, 0, len(all))
 	for _, p := range all {
