@@ -251,7 +251,7 @@ func labels(s *sheet) {
 	plain := trial{Kind: "labels", Cells: s.size(1_000_000)}
 	one, many := plain, plain
 	one.Labels, many.Labels = 1, 36
-	s.describe(fmt.Sprintf("%d cells, scanned three times, warm. A label is like `staff&(team07|audit)`, and the reader may see all.", plain.Cells), readColumns...)
+	s.describe(fmt.Sprintf("%d cells, scanned ten times, warm. A label is like `staff&(team07|audit)`, and the reader may see all.", plain.Cells), readColumns...)
 	s.race(each(usualRuns, plain, one, many)...)
 	base := s.row("no label", plain, phaseScan)
 	s.atMost(1.25, ratio(s.row("one label", one, phaseScan), base, metricSeconds), results.Times, "time with one label against none")
@@ -280,7 +280,7 @@ func runLabels(r *run) error {
 	if err := r.scan(t, want); err != nil {
 		return err
 	}
-	return r.measureScans(t, want, 3)
+	return r.measureScans(t, want, 10)
 }
 
 func replay(s *sheet) {

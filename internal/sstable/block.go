@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/golang/snappy"
+	"github.com/klauspost/compress/s2"
 	"github.com/syndtr/goleveldb/leveldb/util"
 
 	"tabletd/cell"
@@ -34,8 +34,8 @@ func unpackBlock(buf, stored []byte, offset int64) ([]byte, error) {
 	case codecNone:
 		return append(fit(buf, n), body...), nil
 	case codecSnappy:
-		if size, err := snappy.DecodedLen(body); err == nil && size <= maxSnappyRatio*n {
-			if contents, err := snappy.Decode(fit(buf, size)[:size], body); err == nil {
+		if size, err := s2.DecodedLen(body); err == nil && size <= maxSnappyRatio*n {
+			if contents, err := s2.Decode(fit(buf, size)[:size], body); err == nil {
 				return contents, nil
 			}
 		}
