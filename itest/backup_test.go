@@ -315,6 +315,15 @@ func TestKilledBackupCommand(t *testing.T) {
 		reading.CompareAndSwap(false, hangs)
 		return hangs
 	})
+	interrupted, printed := command(), new(strings.Builder)
+	interrupted.Stderr = printed
+	must(t, interrupted.Start())
+	eventually(t, "the backup reads the spill", reading.Load)
+	must(t, interrupted.Process.Signal(os.Interrupt))
+	wantError(t, interrupted.Wait(), "exit status 1")
+	wantError(t, errors.New(printed.String()), "stopped by a signal", "earlier backup in the directory is whole")
+
+	reading.Store(false)
 	killed := command()
 	must(t, killed.Start())
 	eventually(t, "the backup reads the spill", reading.Load)

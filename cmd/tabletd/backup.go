@@ -29,7 +29,7 @@ type backupFlags struct {
 
 // run carries out an operation until a signal, shows its progress on a terminal,
 // and prints its report.
-func (f *backupFlags) run(ctx context.Context, out io.Writer, allowDamage bool,
+func (f *backupFlags) run(ctx context.Context, out io.Writer, allowDamage bool, afterSignal string,
 	operation func(context.Context, backup.Options) (*backup.Report, error), summary func(*backup.Report) string,
 ) error {
 	if f.Directory == "" {
@@ -49,7 +49,9 @@ func (f *backupFlags) run(ctx context.Context, out io.Writer, allowDamage bool,
 		r, err = operation(ctx, options)
 		return err
 	})
-	if r == nil {
+	if r == nil && ctx.Err() != nil {
+		return cli.Advise(errors.New("stopped by a signal"), afterSignal)
+	} else if r == nil {
 		return err
 	}
 	r.Warnings = viewEach(r.Warnings, cli.Printable)
@@ -91,8 +93,9 @@ func (*backupCommand) Help() string {
 }
 
 func (c *backupCommand) Run(ctx context.Context, out io.Writer) error {
+	const afterSignal = "An earlier backup in the directory is whole. Run the command again to go on."
 	return c.with(ctx, func(client *thrift.Client) error {
-		err := c.run(ctx, out, c.AllowDamage, func(ctx context.Context, o backup.Options) (*backup.Report, error) {
+		err := c.run(ctx, out, c.AllowDamage, afterSignal, func(ctx context.Context, o backup.Options) (*backup.Report, error) {
 			return backup.Take(ctx, backup.TakeOptions{Options: o, Server: client.Admin, Credential: client.Credential, Replace: c.Replace})
 		}, func(r *backup.Report) string {
 			return fmt.Sprintf("Backed up %s\nCopied pieces: %d (%s). The rest were there already.", describeBackup(r), r.CopiedPieces, humanize.IBytes(uint64(r.CopiedBytes)))
@@ -115,7 +118,7 @@ func (*verifyBackupCommand) Help() string {
 }
 
 func (c *verifyBackupCommand) Run(ctx context.Context, out io.Writer) error {
-	err := c.run(ctx, out, false, backup.Verify, func(r *backup.Report) string { return "Verified " + describeBackup(r) })
+	err := c.run(ctx, out, false, "Nothing was changed.", backup.Verify, func(r *backup.Report) string { return "Verified " + describeBackup(r) })
 	if errors.Is(err, backup.ErrDamage) {
 		return cli.Advise(err, "Another backup into the same directory replaces damaged pieces.",
 			"If the server is gone, `tabletd restore --allow-damage` restores what is left.")
@@ -135,7 +138,8 @@ func (*restoreCommand) Help() string {
 }
 
 func (c *restoreCommand) Run(ctx context.Context, out io.Writer) error {
-	err := c.run(ctx, out, c.AllowDamage, func(ctx context.Context, o backup.Options) (*backup.Report, error) {
+	const afterSignal = "Empty the data directory, and run the command again."
+	err := c.run(ctx, out, c.AllowDamage, afterSignal, func(ctx context.Context, o backup.Options) (*backup.Report, error) {
 		return backup.Restore(ctx, o, c.DataDir)
 	}, func(r *backup.Report) string {
 		next := "serve"
