@@ -206,12 +206,14 @@ func TestShellKeepsPasswordsOffTheScreenAndOutOfTheHistory(t *testing.T) {
 	if strings.Contains(term.printed, "hunter") {
 		t.Errorf("a password was shown:\n%q", term.printed)
 	}
+	term.press("setiter -t t -p 1 -scan -vers"+keyEnter, "maxVersions")
+	term.enter("scan hunter4", "tabletd: ") // no answer is kept
 	for _, slip := range []string{"hunter4", "createuser cy hunter4", "passwd -p hunter4", "config -s table.custom.password=hunter4"} {
 		term.enter(slip, "tabletd: ")
 	}
 	term.press("exit" + keyEnter)
 	term.wantExit(0)
-	d.wantHistory("createuser ana", "createuser bo", "users", "user ana", "exit")
+	d.wantHistory("createuser ana", "createuser bo", "users", "user ana", "setiter -t t -p 1 -scan -vers", "exit")
 
 	term = d.onTerminal(d.command("shell", "-u", "bo", "-e", "whoami"))
 	term.expect("Password for bo: ")
