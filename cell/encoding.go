@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/bits"
+	"slices"
 )
 
 // An encoded key is its four fields, each escaped and ended by a zero byte,
@@ -33,13 +34,17 @@ var errBadKey = errors.New("malformed encoded key")
 // and its last byte is below 4.
 func AppendKey(dst []byte, k *Key) []byte {
 	start := len(dst)
-	dst = appendField(dst, k.Row)
-	dst = appendField(dst, k.Family)
-	dst = appendField(dst, k.Qualifier)
-	dst = appendField(dst, k.Visibility)
+	end := start + len(k.Row) + len(k.Family) + len(k.Qualifier) + len(k.Visibility) + 4
+	dst = slices.Grow(dst, end+TrailerLen-start)[:end]
+	at, low := putField(dst, start, k.Row, 0)
+	at, low = putField(dst, at, k.Family, low)
+	at, low = putField(dst, at, k.Qualifier, low)
 	var flags byte
-	if len(dst)-start != len(k.Row)+len(k.Family)+len(k.Qualifier)+len(k.Visibility)+4 {
-		flags |= flagEscaped
+	if _, low = putField(dst, at, k.Visibility, low); low&highBits != 0 {
+		dst, flags = dst[:start], flagEscaped
+		for _, field := range [...][]byte{k.Row, k.Family, k.Qualifier, k.Visibility} {
+			dst = appendField(dst, field)
+		}
 	}
 	if !k.Deleted {
 		flags |= flagPut
@@ -53,9 +58,6 @@ func AppendKey(dst []byte, k *Key) []byte {
 func AppendRow(dst, row []byte) []byte { return appendField(dst, row) }
 
 func appendField(dst, field []byte) []byte {
-	if !needsEscape(field) {
-		return append(append(dst, field...), fieldEnd)
-	}
 	for _, c := range field {
 		if c <= escapeByte {
 			dst = append(dst, escapeByte, c+1)
@@ -66,19 +68,35 @@ func appendField(dst, field []byte) []byte {
 	return append(dst, fieldEnd)
 }
 
-func needsEscape(field []byte) bool {
+// putField writes a field unescaped, and sets one of highBits in low if that was
+// wrong. Fields are short, so it copies and checks by overlapping words.
+func putField(dst []byte, at int, field []byte, low uint64) (int, uint64) {
 	const twos = 0x0202020202020202
-	for ; len(field) >= 8; field = field[8:] {
-		if w := binary.LittleEndian.Uint64(field); (w-twos)&^w&highBits != 0 {
-			return true
+	n := len(field)
+	dst = dst[at : at+n+1]
+	switch {
+	case n >= 8:
+		for i := 0; ; i += 8 {
+			i = min(i, n-8)
+			w := binary.LittleEndian.Uint64(field[i:])
+			binary.LittleEndian.PutUint64(dst[i:], w)
+			if low |= (w - twos) &^ w; i == n-8 {
+				break
+			}
+		}
+	case n >= 4:
+		first, last := binary.LittleEndian.Uint32(field), binary.LittleEndian.Uint32(field[n-4:])
+		binary.LittleEndian.PutUint32(dst, first)
+		binary.LittleEndian.PutUint32(dst[n-4:], last)
+		w := uint64(first)<<32 | uint64(last)
+		low |= (w - twos) &^ w
+	default:
+		for i, c := range field {
+			dst[i], low = c, low|uint64((c-2)&^c)
 		}
 	}
-	for _, c := range field {
-		if c <= escapeByte {
-			return true
-		}
-	}
-	return false
+	dst[n] = fieldEnd
+	return at + n + 1, low
 }
 
 // SetEncodedTimestamp overwrites the timestamp of an encoded key.
