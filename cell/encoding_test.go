@@ -100,16 +100,23 @@ func TestEncodingKeepsOrderAndContents(t *testing.T) {
 }
 
 func TestEveryByteInEveryPosition(t *testing.T) {
-	for at := range 19 {
-		for c := range 256 {
-			row := bytes.Repeat([]byte{2}, 19)
-			row[at] = byte(c)
-			want := len(row) + 1
-			if c < 2 {
-				want++
-			}
-			if got := AppendRow(nil, row); len(got) != want || bytes.IndexByte(got, 0) != want-1 {
-				t.Fatalf("%x is encoded as %x", row, got)
+	for field := range 4 {
+		for length := 1; length < 20; length++ {
+			for at := range length {
+				for c := range 256 {
+					fields := [4][]byte{[]byte("r"), []byte("family"), []byte("qualifier"), nil}
+					fields[field] = bytes.Repeat([]byte{2}, length)
+					fields[field][at] = byte(c)
+					want := []byte("kept")
+					for _, f := range fields {
+						f = bytes.ReplaceAll(f, []byte{1}, []byte{1, 2})
+						want = append(append(want, bytes.ReplaceAll(f, []byte{0}, []byte{1, 1})...), 0)
+					}
+					got := AppendKey([]byte("kept"), &Key{Row: fields[0], Family: fields[1], Qualifier: fields[2], Visibility: fields[3]})
+					if !bytes.Equal(got[:len(got)-TrailerLen], want) || (got[len(got)-1]&flagEscaped != 0) != (c < 2) {
+						t.Fatalf("%x is encoded as %x", fields, got)
+					}
+				}
 			}
 		}
 	}

@@ -16,8 +16,10 @@ func TestOnlyAnOldOperationCountsAsHung(t *testing.T) {
 			t.Error("an operation that was about to return counts as hung")
 		}
 		hung := volumeOp{began: time.Now(), returned: make(chan struct{})}
-		if !hung.hangs() || !hung.hangs() || time.Since(hung.began) != interruptedGrace {
-			t.Errorf("a hung operation was waited for %v", time.Since(hung.began))
+		for range 2 { // the second look waits no longer
+			if !hung.hangs() || time.Since(hung.began) != interruptedGrace {
+				t.Errorf("a hung operation was waited for %v", time.Since(hung.began))
+			}
 		}
 		if slow.hangs() {
 			t.Error("an old operation that has returned counts as hung")
