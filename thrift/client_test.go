@@ -123,7 +123,8 @@ func (f *fake) nextK(ctx context.Context, call *wire.Call) error {
 	if f.failAt > 0 && start >= f.failAt {
 		return &proxy.AccumuloSecurityException{Msg: "broken iterator"}
 	}
-	page := codec.NewPageWriter(call.Reply, call.Protocol)
+	page := codec.NewEntries()
+	defer page.Free()
 	e := cell.Entry{Key: cell.Key{Row: []byte("0123456789abcdef")}, Value: make([]byte, f.valueBytes)}
 	for i := start; i < min(start+int(k), f.entries); i++ {
 		e.Key.Timestamp = int64(i)
@@ -132,7 +133,7 @@ func (f *fake) nextK(ctx context.Context, call *wire.Call) error {
 		}
 	}
 	f.position.Add(int64(page.Len()))
-	call.Reply = page.Finish(page.Len() == int(k))
+	call.Reply = codec.AppendPage(call.Reply, call.Protocol, []codec.Span{page.Span(0, page.Len())}, page.Len() == int(k))
 	return nil
 }
 

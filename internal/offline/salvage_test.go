@@ -138,7 +138,7 @@ func TestSalvageOrdersAndLeavesOutRepeats(t *testing.T) {
 	_, otherCells, err := logrecord.Parse(second[0])
 	must(t, err)
 	last.Seq++
-	failed := append(last.Encode(), otherCells...)
+	failed := append(last.Append(nil), otherCells...)
 	payloads := slices.Concat(first, first[len(first)-8:], [][]byte{failed, {1}})
 	r := seeded(t)
 	r.Shuffle(len(payloads), func(i, j int) { payloads[i], payloads[j] = payloads[j], payloads[i] })

@@ -19,9 +19,8 @@
 //		if err != nil {
 //			return err
 //		}
-//		page := codec.NewPageWriter(call.Reply, call.Protocol)
-//		// page.Add(entry) up to k times, keeping page.Size() within call.MaxReply
-//		call.Reply = page.Finish(page.Len() == int(k))
+//		spans, more := next(scanner, k) // must fit in call.MaxReply
+//		call.Reply = codec.AppendPage(call.Reply, call.Protocol, spans, more)
 //		return nil
 //	}
 //
