@@ -70,6 +70,35 @@ func TestMissingFileFailsOnlyItsTablet(t *testing.T) {
 	r.audit()
 }
 
+// A clone that went through would lack acknowledged writes, and say nothing.
+func TestTabletThatWentOfflineInErrorDoesNotPassForFlushed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.table("t")
+	r.split("t", rowName(9))
+	r.change("t", 0, 10)
+	r.flush("t")
+	file := r.stored(rigFiles)[0]
+	r.change("t", 0, 20)
+
+	r = r.killed().stopped(t)
+	must(t, r.mem.Rename(file, "/aside"))
+	must(t, r.boot())
+	r.wantStates("t", "error", "open")
+	must(t, r.Proxy.OfflineTable(r.ctx, r.Credential, "t", true))
+	must(t, r.mem.Rename("/aside", file))
+	wantError(t, r.flushOnce("t"), "unflushed", "onlineTable")
+	wantError(t, r.Proxy.CloneTable(r.ctx, r.Credential, "t", "clone", true, nil, nil), "unflushed", "onlineTable")
+	must(t, r.flushOnce("t", rowName(10))) // this one was closed
+
+	r.serve()
+	must(t, r.Proxy.OfflineTable(r.ctx, r.Credential, "t", true))
+	r.cloneFlushed("t", "clone")
+	r.ledgers["clone"] = r.ledgers["t"].copy()
+	r.serve()
+	r.audit()
+}
+
 func TestDamagedLogFailsOnlyTheTabletsThatNeedIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "tserver.wal.max.size=64K")

@@ -57,11 +57,11 @@ func (m *Manager) FlushTable(ctx context.Context, who security.Principal, name s
 	if wait {
 		return m.flush(ctx, p, rows, m.OperationWait())
 	}
-	online, err := m.raiseFlushID(ctx, p)
-	if online {
-		m.host.StartFlush(p.table.ID, rows)
+	if err := m.raiseFlushID(ctx, p); err != nil {
+		return err
 	}
-	return err
+	m.host.StartFlush(p.table.ID, rows)
+	return nil
 }
 
 // FlushTablets flushes the tablet that holds row, or all if row is nil.
@@ -77,26 +77,19 @@ func (m *Manager) FlushTablets(ctx context.Context, who security.Principal, name
 	return m.flush(ctx, p, rows, wait)
 }
 
-// flush succeeds on an offline table, which has nothing in memory.
+// flush succeeds on an offline table if its tablets were closed cleanly.
 func (m *Manager) flush(ctx context.Context, p place, rows cell.Extent, wait time.Duration) error {
-	online, err := m.raiseFlushID(ctx, p)
-	if !online {
+	if err := m.raiseFlushID(ctx, p); err != nil {
 		return err
 	}
-	if err := m.host.Flush(ctx, p.table.ID, rows, wait); !errors.Is(err, tserver.ErrOffline) {
-		return m.explain(p, err)
-	}
-	return nil
+	return m.explain(p, m.host.Flush(ctx, p.table.ID, rows, wait))
 }
 
-func (m *Manager) raiseFlushID(ctx context.Context, p place) (online bool, err error) {
-	err = m.editTable(ctx, p, security.ToFlush, func(now place) error {
-		if online = !now.table.Offline; online {
-			now.meta.EditTable(now.table.ID).FlushID++
-		}
+func (m *Manager) raiseFlushID(ctx context.Context, p place) error {
+	return m.editTable(ctx, p, security.ToFlush, func(now place) error {
+		now.meta.EditTable(now.table.ID).FlushID++
 		return nil
 	})
-	return online && err == nil, err
 }
 
 // editTable runs edit in a change, having found p's table again within it.

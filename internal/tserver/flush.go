@@ -3,6 +3,8 @@ package tserver
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"tabletd/cell"
@@ -43,8 +45,10 @@ func (s *Server) Flush(ctx context.Context, id catalog.TableID, rows cell.Extent
 				behind = append(behind, h)
 			case errors.Is(err, ErrNotLoaded):
 				notLoaded = err // the others are flushed all the same
-			case !errors.Is(err, ErrUnloaded) && !errors.Is(err, ErrOffline): // those closed cleanly
+			case !errors.Is(err, ErrUnloaded) && !errors.Is(err, ErrOffline):
 				return nil, err
+			case s.leftUnflushed(record.ID):
+				notLoaded = fmt.Errorf("%w (tablet %s): it went offline with writes that may be unflushed; onlineTable recovers them", ErrNotLoaded, record.ID)
 			}
 		}
 		err := flushAll(ctx, behind)
@@ -53,6 +57,14 @@ func (s *Server) Flush(ctx context.Context, id catalog.TableID, rows cell.Extent
 		}
 		return behind, err
 	})
+}
+
+// leftUnflushed reports whether a tablet that is not hosted may have writes outside
+// its flushed files: one in state error goes offline without a close.
+func (s *Server) leftUnflushed(id catalog.TabletID) bool {
+	record := s.catalog.Tablet(id)
+	earlier := func(run catalog.RunID) bool { return run != s.run }
+	return record != nil && (len(record.Spills()) > 0 || slices.ContainsFunc(record.Logs, earlier))
 }
 
 // flushAll waits for one minc attempt of each tablet.
