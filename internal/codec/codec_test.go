@@ -454,7 +454,7 @@ func FuzzDecode(f *testing.F) {
 			wantCells(t, &u, args.Cells)
 		}
 		var batch proxy.AccumuloProxyCreateBatchScannerArgs
-		if _, _, err := DecodeCreateBatchScanner(p, data); err == nil && Read(p, data, &batch) == nil {
+		if _, _, _, err := DecodeCreateBatchScanner(p, data, len(data)); err == nil && Read(p, data, &batch) == nil {
 			wantBatchScanner(t, p, data, &batch)
 		}
 		var page Page

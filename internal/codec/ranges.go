@@ -11,43 +11,50 @@ import (
 // DecodeCreateBatchScanner decodes the arguments of createBatchScanner with no
 // allocation per range. The ranges are returned apart, with their flags as
 // sent, and are nil if absent; the options' own list is left empty. Nothing
-// points into args, so a scanner may keep it all.
-func DecodeCreateBatchScanner(p Protocol, args []byte) (*proxy.AccumuloProxyCreateBatchScannerArgs, []cell.Range, error) {
+// points into args, so a scanner may keep it all. More than maxRanges are only
+// counted: decoded, they can take fifty times their size in the frame.
+func DecodeCreateBatchScanner(p Protocol, args []byte, maxRanges int) (rest *proxy.AccumuloProxyCreateBatchScannerArgs, ranges []cell.Range, count int, err error) {
 	r := newReader(p, bytes.Clone(args))
-	var ranges []cell.Range
 	var start, end int // of the list of ranges
 	for id, k := r.field(0); k != kindStop; id, k = r.field(id) {
 		if id != 3 || k != kindStruct {
 			r.skip(k)
 			continue
 		}
-		ranges = nil
+		ranges, count = nil, 0
 		for id, k := r.field(0); k != kindStop; id, k = r.field(id) {
 			if id != 2 || k != kindList {
 				r.skip(k)
 				continue
 			}
 			start = r.pos
-			ranges = r.ranges()
+			count = r.structList()
+			ranges = r.ranges(count, maxRanges)
 			end = r.pos
 		}
 	}
 	if err := r.finish(); err != nil {
-		return nil, nil, err
+		return nil, nil, 0, err
 	}
 	if ranges != nil {
 		args = slices.Concat(args[:start], p.appendStructList(nil, 0), args[end:])
 	}
-	rest := new(proxy.AccumuloProxyCreateBatchScannerArgs)
+	rest = new(proxy.AccumuloProxyCreateBatchScannerArgs)
 	if err := Read(p, args, rest); err != nil {
-		return nil, nil, err
+		return nil, nil, 0, err
 	}
-	return rest, ranges, nil
+	return rest, ranges, count, nil
 }
 
-func (r *reader) ranges() []cell.Range {
+// ranges reads n ranges, and keeps none if that is past the limit.
+func (r *reader) ranges(n, limit int) []cell.Range {
+	if n > limit {
+		for ; n > 0 && r.err == nil; n-- {
+			r.skip(kindStruct)
+		}
+		return []cell.Range{}
+	}
 	const step = 1024 // the most that the claimed count allocates ahead of the bytes
-	n := r.structList()
 	ranges := make([]cell.Range, 0, min(n, step))
 	var spare []cell.Key
 	readKey := func() *cell.Key {

@@ -22,11 +22,12 @@ func wantBatchScanner(t *testing.T, p Protocol, data []byte, generated *proxy.Ac
 		want.Options.Ranges = []*proxy.Range{}
 	}
 	frame := append([]byte{}, data...)
-	args, ranges, err := DecodeCreateBatchScanner(p, frame)
+	args, ranges, count, err := DecodeCreateBatchScanner(p, frame, len(frame))
 	must(t, err)
 	clear(frame)
 	wantEqual(t, args, &want)
 	wantEqual(t, ranges, wantRanges)
+	wantEqual(t, count, len(wantRanges))
 }
 
 func TestBatchScannerMatchesGeneratedCode(t *testing.T) {
@@ -42,6 +43,14 @@ func TestBatchScannerMatchesGeneratedCode(t *testing.T) {
 			data := encode(p, muddle(r, field{1, "credential"}, field{2, "t"}, field{3, options}))
 			want := readBoth[args](t, p, data)
 			wantBatchScanner(t, p, data, want)
+
+			if want.Options != nil && len(want.Options.Ranges) > 0 {
+				sent := len(want.Options.Ranges)
+				rest, kept, count, err := DecodeCreateBatchScanner(p, data, sent-1)
+				must(t, err)
+				wantEqual(t, []int{len(kept), count}, []int{0, sent})
+				wantEqual(t, rest.Options.Columns, want.Options.Columns)
+			}
 
 			data, err := AppendCreateBatchScanner(nil, p, want)
 			must(t, err)

@@ -81,7 +81,7 @@ func BenchmarkBatchScannerRanges(b *testing.B) {
 	b.Run("Decode", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			_, _, err := DecodeCreateBatchScanner(Compact, data)
+			_, _, _, err := DecodeCreateBatchScanner(Compact, data, len(data))
 			must(b, err)
 		}
 	})

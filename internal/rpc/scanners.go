@@ -42,7 +42,7 @@ func (h *proxyHandler) CreateScanner(ctx context.Context, credential []byte, tab
 }
 
 func (h *proxyHandler) createBatchScanner(ctx context.Context, call *wire.Call) error {
-	args, ranges, err := codec.DecodeCreateBatchScanner(call.Protocol, call.Args)
+	args, ranges, count, err := codec.DecodeCreateBatchScanner(call.Protocol, call.Args, h.maxRanges)
 	if err != nil {
 		return err
 	}
@@ -52,10 +52,10 @@ func (h *proxyHandler) createBatchScanner(ctx context.Context, call *wire.Call) 
 			return "", absent("options")
 		case ranges == nil:
 			ranges = []cell.Range{{}}
-		case len(ranges) == 0:
+		case count == 0:
 			return "", manager.Invalidf("ranges must not be empty: leave it out to scan the whole table")
-		case len(ranges) > h.maxRanges:
-			return "", manager.Invalidf("%d ranges are over the limit of %d set by general.server.scan.ranges.max", len(ranges), h.maxRanges)
+		case count > h.maxRanges:
+			return "", manager.Invalidf("%d ranges are over the limit of %d set by general.server.scan.ranges.max", count, h.maxRanges)
 		}
 		for i := range ranges {
 			ranges[i].StartInclusive, ranges[i].StopInclusive = true, false // as Accumulo does

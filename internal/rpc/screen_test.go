@@ -15,35 +15,38 @@ import (
 	"tabletd/thrift/proxy"
 )
 
+// elements is the length of a large call's list.
+const elements = 200_000
+
+// allocatesLittle counts the client's frame and the server's too.
+func allocatesLittle(t *testing.T, call func() error) error {
+	t.Helper()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	err := call()
+	runtime.ReadMemStats(&after)
+	if each := (after.TotalAlloc - before.TotalAlloc) / elements; each > 80 {
+		t.Errorf("%d bytes were allocated for each element", each)
+	}
+	return err
+}
+
 func TestLargeCallOfAStrangerIsNotDecoded(t *testing.T) {
-	const elements = 200_000
 	ctx, f, forged := t.Context(), newFixture(t, nil), []byte("tabletd-token:forged")
 	updates := slices.Repeat([]*proxy.ColumnUpdate{{ColFamily: []byte{}, ColQualifier: []byte{}}}, elements)
 	cells := map[string][]*proxy.ColumnUpdate{"r": updates}
-	// allocatesLittle counts the client's frame and the server's too.
-	allocatesLittle := func(call func() error) error {
-		t.Helper()
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		err := call()
-		runtime.ReadMemStats(&after)
-		if each := (after.TotalAlloc - before.TotalAlloc) / elements; each > 80 {
-			t.Errorf("%d bytes were allocated for each element", each)
-		}
-		return err
-	}
 
-	raises[*proxy.AccumuloSecurityException](t, allocatesLittle(func() error {
+	raises[*proxy.AccumuloSecurityException](t, allocatesLittle(t, func() error {
 		return f.Proxy.UpdateAndFlush(ctx, forged, "t", cells)
 	}), "BAD_CREDENTIALS")
 
 	conditional := map[string]*proxy.ConditionalUpdates{"r": {Updates: updates}}
-	raises[*proxy.UnknownWriter](t, allocatesLittle(func() error {
+	raises[*proxy.UnknownWriter](t, allocatesLittle(t, func() error {
 		_, err := f.Proxy.UpdateRowsConditionally(ctx, "unknown", conditional)
 		return err
 	}), "unknown")
 
-	if allocatesLittle(func() error {
+	if allocatesLittle(t, func() error {
 		check(t, f.Proxy.Update(ctx, "unknown", cells))
 		_, err := f.Proxy.ListTables(ctx, f.Credential)
 		return err
@@ -52,6 +55,15 @@ func TestLargeCallOfAStrangerIsNotDecoded(t *testing.T) {
 	}
 
 	raises[*admin.Denied](t, f.Admin.Split(ctx, forged, "t", slices.Repeat([][]byte{[]byte("split")}, elements), 0), "BAD_CREDENTIALS")
+}
+
+func TestRangesPastTheLimitAreNotDecoded(t *testing.T) {
+	f := newFixture(t, map[string]string{"general.server.scan.ranges.max": "199999"})
+	options := &proxy.BatchScanOptions{Ranges: slices.Repeat([]*proxy.Range{{}}, elements)}
+	raises[*proxy.AccumuloException](t, allocatesLittle(t, func() error {
+		_, err := f.Proxy.CreateBatchScanner(t.Context(), f.Credential, "t", options)
+		return err
+	}), "200000 ranges are over the limit of 199999")
 }
 
 func TestLargeCallOfAUserKeepsItsArguments(t *testing.T) {
