@@ -115,8 +115,7 @@ func (h *proxyHandler) read(ctx context.Context, call *wire.Call, page func(s *s
 		switch {
 		case errors.Is(err, errPageTooLarge):
 			h.scanners.markBloated(ctx, s)
-			return fmt.Errorf("%s: the entries asked for pass the limit of %d bytes set by general.server.message.size.max; "+
-				"the scanner has not moved, so ask for fewer", codec.ReplyTooLarge, call.MaxReply-codec.FramePrefix)
+			return tooLarge(k <= 1 || s.resource.size(1) > call.MaxReply, call.MaxReply-codec.FramePrefix)
 		case err != nil && !errors.Is(err, errNoMoreEntries):
 			h.scanners.close(ctx, s)
 		case s.resource.exhausted():
@@ -124,6 +123,15 @@ func (h *proxyHandler) read(ctx context.Context, call *wire.Call, page func(s *s
 		}
 		return err
 	}))
+}
+
+// tooLarge advises asking for fewer entries only where that can help.
+func tooLarge(firstEntry bool, limit int) error {
+	what, advice := "the entries asked for pass", "the scanner has not moved, so ask for fewer"
+	if firstEntry {
+		what, advice = "the next entry alone passes", "raise that, or pack less into one entry"
+	}
+	return fmt.Errorf("%s: %s the limit of %d bytes set by general.server.message.size.max; %s", codec.ReplyTooLarge, what, limit, advice)
 }
 
 func (h *proxyHandler) nextK(ctx context.Context, call *wire.Call) error {

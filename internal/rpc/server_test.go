@@ -158,6 +158,27 @@ func TestReplyTooLargeLeavesTheScannerUnmoved(t *testing.T) {
 	raises[*proxy.UnknownScanner](t, f.Proxy.CloseScanner(ctx, id), "")
 }
 
+func TestEntryTooLargeForAnyReplyIsNamed(t *testing.T) {
+	ctx, f := t.Context(), newFixture(t, map[string]string{"general.server.message.size.max": "4k"})
+	check(t, f.Proxy.UpdateAndFlush(ctx, f.Credential, "t", put("small")))
+	for column := range byte(2) {
+		check(t, f.Proxy.UpdateAndFlush(ctx, f.Credential, "t", map[string][]*proxy.ColumnUpdate{
+			"wide": {{ColFamily: []byte("f"), ColQualifier: []byte{column}, Value: make([]byte, 3<<10)}},
+		}))
+	}
+	id := must(f.Proxy.CreateScanner(ctx, f.Credential, "t", &proxy.ScanOptions{Iterators: []*proxy.IteratorSetting{
+		{Priority: 30, Name: "rows", IteratorClass: "org.apache.accumulo.core.iterators.user.WholeRowIterator", Properties: map[string]string{}},
+	}}))
+	_, err := f.Proxy.NextK(ctx, id, 2)
+	raises[*proxy.AccumuloSecurityException](t, err, "ask for fewer")
+	must(f.Proxy.NextK(ctx, id, 1))
+	const want = "the next entry alone passes the limit of 4096 bytes"
+	_, err = f.Proxy.NextK(ctx, id, 2)
+	raises[*proxy.AccumuloSecurityException](t, err, want)
+	_, err = f.Proxy.NextEntry(ctx, id)
+	raises[*proxy.AccumuloSecurityException](t, err, want)
+}
+
 func TestFlushRaisesWhatUpdateCouldNot(t *testing.T) {
 	ctx, f := t.Context(), newFixture(t, nil)
 	id := must(f.Proxy.CreateWriter(ctx, f.Credential, "t", nil))
