@@ -145,6 +145,19 @@ func TestIteratorsAndConstraintsAreProperties(t *testing.T) {
 	}
 }
 
+func TestIteratorSettingHidesInheritedSecrets(t *testing.T) {
+	h := newHarness(t, "t")
+	table, namespace := TableScope("t"), NamespaceScope("")
+	setting := iterator.Setting{Priority: 5, Name: "secret", Class: "no.Such", Options: map[string]string{"mode": "a", "password": "b"}}
+	h.ok(h.AttachIterator(h.ctx, h.root, namespace, setting, []iterator.Scope{iterator.Scan}))
+	h.ok(h.SetProperties(h.ctx, h.root, table, set("table.iterator.scan.secret.opt.token", "c")))
+	for scope, want := range map[Scope]string{namespace: "map[mode:a password:b]", table: "map[mode:a token:c]"} {
+		if got := fmt.Sprint(must(h.Iterator(h.root, scope, "secret", iterator.Scan)).Options); got != want {
+			t.Errorf("%v: got %s, want %s", scope, got, want)
+		}
+	}
+}
+
 func TestRefusedOfflineIsCarriedOutLaterUnlessWithdrawn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // a goroutine of goleveldb outlives its Close

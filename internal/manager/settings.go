@@ -87,12 +87,16 @@ func (m *Manager) RemoveIterator(ctx context.Context, who security.Principal, sc
 	})
 }
 
-// Iterator returns one iterator's setting, even if another's is malformed.
+// Iterator returns one iterator's setting, even if another's is malformed. It
+// leaves out inherited secrets. The scope's own stay, since a client changes an
+// iterator by reading it and attaching it again.
 func (m *Manager) Iterator(who security.Principal, scope Scope, name string, when iterator.Scope) (iterator.Setting, error) {
-	properties, err := m.readProperties(who, scope)
+	p, err := scope.find(m.catalog.Meta(), who, toReadProperties)
 	if err != nil {
 		return iterator.Setting{}, err
 	}
+	properties := config.Public(m.effective(p))
+	maps.Copy(properties, p.own())
 	its := map[string]string{}
 	for _, key := range iteratorKeys(properties, name, when) {
 		its[key] = properties[key]
