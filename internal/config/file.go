@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/magiconair/properties"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"tabletd/internal/textfile"
 )
 
 const maxFileBytes = 4 << 20
@@ -31,16 +31,16 @@ func LoadFile(path string) (map[string]string, error) {
 
 var (
 	// The parser would end a value at a backslash that is followed by CRLF or
-	// by spaces, and so drop the lines that continue it.
-	lineEnd = regexp.MustCompile(`[ \t]*(\r\n?|\n)`)
+	// by spaces, and so drop the lines that continue it. Files that were joined
+	// have a byte order mark wherever one began, which would hide a key.
+	lineEnd = regexp.MustCompile(`[ \t]*(\r\n?|\n)\x{FEFF}?`)
 	// The parser's errors quote the file, which may hold secrets, so only the
 	// line number is passed on.
 	errorLine = regexp.MustCompile(`Line (\d+)`)
 )
 
 func load(r io.Reader) (map[string]string, error) {
-	decoded := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	data, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
+	data, err := io.ReadAll(io.LimitReader(textfile.Decode(r), maxFileBytes+1))
 	if err != nil {
 		return nil, err
 	}

@@ -32,6 +32,7 @@ func TestLoadFile(t *testing.T) {
 		"CRLF":             strings.ReplaceAll(clean, "\n", "\r\n"),
 		"CR":               strings.ReplaceAll(clean, "\n", "\r"),
 		"byte order mark":  "\uFEFF" + clean,
+		"joined files":     "\uFEFFpath=first\r\n\uFEFF# the second\r\n\uFEFF" + clean,
 		"UTF-16":           utf16,
 		"spaces":           "  " + strings.ReplaceAll(clean, "\n", " \t\n\t"),
 		"no final newline": strings.TrimSuffix(clean, "\n"),
