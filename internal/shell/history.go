@@ -66,6 +66,18 @@ func appendLine(path, line string) error {
 	return cmp.Or(err, f.Close())
 }
 
+// clear keeps the file, since its name may be a link's or /dev/null.
+func (h *history) clear() error {
+	h.lines = nil
+	f, err := os.OpenFile(h.path, os.O_WRONLY|os.O_TRUNC, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
 // At counts from the newest line.
 func (h *history) At(age int) string { return cli.Printable(h.lines[len(h.lines)-1-age]) }
 
@@ -96,7 +108,7 @@ func mayHoldSecret(line string) bool {
 	return setsProperties && slices.ContainsFunc(fields, cli.IsSecret)
 }
 
-var clearHistoryFlag = &flag{short: "c", long: "clear", help: "Forget them, and remove their file."}
+var clearHistoryFlag = &flag{short: "c", long: "clear", help: "Forget them, and empty their file."}
 
 func historyCommand() *command {
 	return &command{
@@ -104,11 +116,7 @@ func historyCommand() *command {
 		run: func(c *call) error {
 			h := c.history
 			if c.has(clearHistoryFlag) {
-				h.lines = nil
-				if err := os.Remove(h.path); !errors.Is(err, fs.ErrNotExist) {
-					return err
-				}
-				return nil
+				return h.clear()
 			}
 			if h.lines == nil { // a script has not loaded it
 				h.load()

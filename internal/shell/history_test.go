@@ -30,6 +30,23 @@ func TestHistoryIsSharedAndBounded(t *testing.T) {
 	}
 }
 
+func TestClearedHistoryIsEmptyThroughALink(t *testing.T) {
+	file, link := filepath.Join(t.TempDir(), "history"), filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink(file, link); err != nil {
+		t.Fatal(err)
+	}
+	h := &history{path: link}
+	for _, line := range []string{"scan -r old", "scan -r new"} {
+		if err := h.clear(); err != nil {
+			t.Fatal(err)
+		}
+		h.Add(line)
+	}
+	if saved, err := os.ReadFile(file); string(saved) != "scan -r new\n" || h.Len() != 1 {
+		t.Errorf("the file has %q (%v), and the shell %d lines", saved, err, h.Len())
+	}
+}
+
 func TestMayHoldSecret(t *testing.T) {
 	for line, want := range map[string]bool{
 		"createuser ana": false, "passwd -u ana": false, "grep password": false, "config -s table.file.max=3": false, `scan -r "open`: false,
