@@ -157,6 +157,7 @@ type soakCommand struct {
 	Cells uint64  `default:"100000000" help:"How many cells to have acknowledged. Each takes about 40 bytes of disk."`
 	Seed  *uint64 `help:"Fixes the cells and the plan, though not the timing; random if not given."`
 	Dir   string  `placeholder:"DIR" help:"An empty directory for the data and the servers' log. If not given, a temporary one, which is removed if the soak passes."`
+	JSON  bool    `name:"json" help:"Print the counts as a JSON object, and the progress on standard error."`
 }
 
 func (c *soakCommand) Validate() error {
@@ -182,12 +183,15 @@ func (c *soakCommand) Run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	seed := seedOrRandom(c.Seed)
-	if _, err := fmt.Fprintf(out, "Soaking with seed %d in %s\n", seed, cli.Printable(dir)); err != nil {
+	seed, progress := seedOrRandom(c.Seed), out
+	if c.JSON {
+		progress = os.Stderr
+	}
+	if _, err := fmt.Fprintf(progress, "Soaking with seed %d in %s\n", seed, cli.Printable(dir)); err != nil {
 		return err
 	}
 	summary, err := stress.Soak(ctx, stress.SoakOptions{
-		Program: program, Env: os.Environ(), Dir: dir, Kills: int(c.Kills), Cells: c.Cells, Seed: seed, Progress: out,
+		Program: program, Env: os.Environ(), Dir: dir, Kills: int(c.Kills), Cells: c.Cells, Seed: seed, Progress: progress,
 	})
 	if err != nil {
 		return inLines(err, "The data and the servers' log are kept in "+dir)
@@ -196,6 +200,12 @@ func (c *soakCommand) Run(ctx context.Context, out io.Writer) error {
 		if err := os.RemoveAll(dir); err != nil {
 			return err
 		}
+	}
+	if c.JSON {
+		return cli.WriteJSON(out, struct {
+			stress.Summary
+			Seconds float64 `json:"seconds"`
+		}{summary, summary.Took.Seconds()})
 	}
 	_, err = fmt.Fprintf(out, "%v\nPassed: none lost, none doubled.\n", summary)
 	return err

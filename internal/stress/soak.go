@@ -56,16 +56,31 @@ type SoakOptions struct {
 // Summary says what a soak did. Splits, Mincs, Majcs and Spills are those seen
 // before each kill, so there were at least that many.
 type Summary struct {
-	Seed uint64
+	// Seed is a string in JSON, whose readers would round a number of 64 bits.
+	Seed uint64 `json:"seed,string"`
 	// Kills includes those during start-up and shutdown.
-	Kills, KillsAtStart, KillsAtShutdown, Terminations int
+	Kills           int `json:"kills"`
+	KillsAtStart    int `json:"killsAtStart"`
+	KillsAtShutdown int `json:"killsAtShutdown"`
+	Terminations    int `json:"terminations"`
 	// Cells were acknowledged. Of those in UnknownBatches, Landed are in the tables.
-	Cells, Landed                             uint64
-	UnknownBatches                            int64
-	Tables, Verifications, Checks, Faults     int
-	Splits, Mincs, Majcs, Spills              int
-	Flushes, Merges, Unloads, Reads, Refusals int64
-	Took                                      time.Duration
+	Cells          uint64        `json:"cells"`
+	Landed         uint64        `json:"landed"`
+	UnknownBatches int64         `json:"unknownBatches"`
+	Tables         int           `json:"tables"`
+	Verifications  int           `json:"verifications"`
+	Checks         int           `json:"checks"`
+	Faults         int           `json:"faults"`
+	Splits         int           `json:"splits"`
+	Mincs          int           `json:"mincs"`
+	Majcs          int           `json:"majcs"`
+	Spills         int           `json:"spills"`
+	Flushes        int64         `json:"flushes"`
+	Merges         int64         `json:"merges"`
+	Unloads        int64         `json:"unloads"`
+	Reads          int64         `json:"reads"`
+	Refusals       int64         `json:"refusals"`
+	Took           time.Duration `json:"-"`
 }
 
 func (s Summary) String() string {
