@@ -53,8 +53,8 @@ func TestMissingFileFailsOnlyItsTablet(t *testing.T) {
 	needed := append(r.stored(rigFiles), r.stored(rigLogs)...)
 	must(t, r.boot())
 	r.wantStates("t", "error", "open")
-	if failure := r.tablets("t")[0].Failure; !strings.Contains(failure.GetMessage(), missing) {
-		t.Fatalf("the status does not name %s: %v", missing, failure)
+	if failure := r.tablets("t")[0].Failure; strings.Count(failure.GetMessage(), missing) != 1 {
+		t.Fatalf("the status does not name %s once: %v", missing, failure)
 	}
 	_, err := r.scanRow("t", rowName(0))
 	wantError(t, err, missing, "tabletd load")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
 	"tabletd/cell"
 	"tabletd/volume"
@@ -124,10 +125,18 @@ type reader struct {
 // fail records the reader's first error, with the file's name, and returns it.
 func (r *reader) fail(err error) error {
 	if r.err == nil {
-		r.err = fmt.Errorf("read %s: %w", r.file.name, err)
+		r.err = Named(r.file.name, err)
 		r.suspect = !errors.Is(err, r.ctx.Err())
 	}
 	return r.err
+}
+
+// Named makes the error of a read say which file it was, unless it does already.
+func Named(name string, err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == name {
+		return err
+	}
+	return fmt.Errorf("read %s: %w", name, err)
 }
 
 func (r *reader) close() {

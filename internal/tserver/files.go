@@ -2,7 +2,6 @@ package tserver
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -93,7 +92,7 @@ func (f *files) open(ctx context.Context, file catalog.File) (volume.Object, err
 func (f *files) checkExists(ctx context.Context, file catalog.File) error {
 	object, err := f.open(ctx, file)
 	if err != nil {
-		return fmt.Errorf("file %s: %w", f.path(file), err)
+		return sstable.Named(f.path(file), err)
 	}
 	return object.Close()
 }
