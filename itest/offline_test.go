@@ -82,6 +82,25 @@ func TestOfflineWithoutWaitOutlastsFailingMincs(t *testing.T) {
 	n.wantCells("pursued", want)
 }
 
+// The work on such a request is cancelled by its own success.
+func TestOfflineThatWasPutOffLeavesItsTabletsFlushed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.table("t")
+	r.split("t", rowNames(1, 200, 1)...) // more than are tidied at once
+	r.change("t", 0, 1)
+	r.breakMincs("t")
+	must(t, r.Proxy.OfflineTable(r.ctx, r.Credential, "t", false))
+	r.repairMincs("t")
+	r.awaitTableIn("t", "offline")
+	must(t, r.halt())
+
+	must(t, r.boot())
+	r.cloneFlushed("t", "clone")
+	r.ledgers["clone"] = r.ledgers["t"].copy()
+	r.wantData("clone")
+}
+
 func TestWaitingCallsRaiseAtTheirDeadline(t *testing.T) {
 	t.Parallel()
 	n := startOnMem(t)

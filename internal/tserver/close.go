@@ -207,10 +207,12 @@ func (s *Server) Offline(ctx context.Context, id catalog.TableID, wait time.Dura
 	})
 }
 
-// forgetLog takes this run out of the records of closed tablets. It only tidies:
-// the log has nothing for them, and a record left as it was keeps the log's last
-// segment until the tablet is next loaded.
+// forgetLog takes this run out of the records of closed tablets, even if the caller
+// has left. The log has nothing for them, but until it is next loaded a record left
+// as it was keeps the log's last segment, and after a restart looks unflushed.
 func (s *Server) forgetLog(ctx context.Context, closed []*hosted) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopStepTimeout+time.Duration(len(closed))*time.Millisecond)
+	defer cancel()
 	_ = forAll(closed, tabletsAtOnce, func(h *hosted) error {
 		return h.update(ctx, func(_ *catalog.Meta, record *catalog.Tablet) error {
 			record.Owner, record.Logs = "", nil
