@@ -54,6 +54,7 @@ func (c *call) someTables(named []string) ([]string, error) {
 	chosen = append(chosen, slices.DeleteFunc(all, func(table string) bool { return !matches(table) })...)
 	if len(chosen) == 0 {
 		cli.Warn("no table matches")
+		return []string{}, nil // Thrift would send nil as absent
 	}
 	slices.Sort(chosen)
 	return slices.Compact(chosen), nil
