@@ -53,6 +53,27 @@ func TestLogSegmentIsKeptWhileItsMincRuns(t *testing.T) {
 	}
 }
 
+func TestLogSegmentIsKeptWhenItsMincCannotCommit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, append([]string{smallSegments}, twoVolumes...)...)
+	r.table("t", onBadVolume)
+	r.table("other")
+	r.change("t", 0, 10)
+	var reached atomic.Bool
+	release := r.hang(func(op faultfs.Op) bool { return op.Kind == faultfs.Create && underBadVolume(op) && !reached.Swap(true) })
+	r.requestFlush("t")
+	eventually(t, "the minc is under way", reached.Load)
+	r.rollLog("other")
+
+	r.failUnder(rigCatalog, faultfs.Fault{Err: faultfs.ErrInjected})
+	release()
+	eventually(t, "the commit has failed", func() bool { return r.metric("tabletd_minc_failed_total", "table=t", "reason=catalog") > 0 })
+	must(t, r.checkAnchors(1))
+	r.crash().wantData()
+	r.repairDisk()
+	r.audit()
+}
+
 func TestWritesAfterAReloadAreRecovered(t *testing.T) {
 	t.Parallel()
 	rng, r := seeded(t), newRig(t)
