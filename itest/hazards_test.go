@@ -60,7 +60,9 @@ func TestLogSegmentIsKeptWhenItsMincCannotCommit(t *testing.T) {
 	r.table("other")
 	r.change("t", 0, 10)
 	var reached atomic.Bool
-	release := r.hang(func(op faultfs.Op) bool { return op.Kind == faultfs.Create && underBadVolume(op) && !reached.Swap(true) })
+	release := r.hang(func(op faultfs.Op) bool {
+		return op.Kind == faultfs.Create && underBadVolume(op) && !reached.Swap(true)
+	})
 	r.requestFlush("t")
 	eventually(t, "the minc is under way", reached.Load)
 	r.rollLog("other")
