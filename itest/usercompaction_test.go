@@ -73,6 +73,10 @@ func (n *node) awaitHeld() *proxy.ActiveCompaction {
 	return active[0]
 }
 
+func (n *node) awaitWaitingJoin() {
+	eventually(n.t, "the call waits", func() bool { return strings.Contains(n.log.String(), "waits for a user's compaction") })
+}
+
 func TestCompactionIteratorsReachWholeTablets(t *testing.T) {
 	t.Parallel()
 	n, _ := startExclaiming(t)
@@ -99,13 +103,31 @@ func TestCompactionAppliesOnceAcrossSplitRestartAndMerge(t *testing.T) {
 	wantPrinted(t, n.exclaimed(), "a! b! n! o")
 	merger, merged := n.dial("root", rootPassword), make(chan error, 1)
 	go func() { merged <- merger.Proxy.MergeTablets(n.ctx, n.Credential, "t", nil, nil) }()
-	eventually(t, "the merge waits", func() bool { return n.metric("tabletd_close_refused_total", "operation=merge") > 0 })
+	n.awaitWaitingJoin()
 	release()
 	must(t, <-merged)
 	wantPrinted(t, n.exclaimed(), "a! b! n! o!")
 	n = n.restart()
 	n.compactAll("t")
 	wantPrinted(t, n.exclaimed(), "a! b! n! o!")
+}
+
+// Files would pile up behind the compaction until writes were refused.
+func TestWaitingForACompactionFlushesNothing(t *testing.T) {
+	t.Parallel()
+	n, _ := startExclaiming(t)
+	must(t, n.exclaim(nil, nil, "o", true, false))
+	n.awaitHeld()
+	n.write("t", put("p", ""))
+	must(t, n.Proxy.DeleteRows(n.ctx, n.Credential, "t", nil, []byte("a"))) // this tablet is done
+	deleter, deleted := n.dial("root", rootPassword), make(chan error, 1)
+	go func() { deleted <- deleter.Proxy.DeleteRows(n.ctx, n.Credential, "t", []byte("b"), []byte("n")) }()
+	n.awaitWaitingJoin()
+	wantPrinted(t, n.tablets("t")[1].Files, "1")
+	must(t, n.Proxy.CancelCompaction(n.ctx, n.Credential, "t"))
+	must(t, <-deleted)
+	wantPrinted(t, n.exclaimed(), "b! o p")
+	wantPrinted(t, n.metric("tabletd_close_refused_total"), "0")
 }
 
 func TestCancellingACompactionFailsItsWaiter(t *testing.T) {

@@ -63,6 +63,9 @@ func (s *Server) Split(ctx context.Context, id catalog.TableID, rows [][]byte, w
 
 // Merge joins the tablets that overlap rows.
 func (s *Server) Merge(ctx context.Context, id catalog.TableID, rows cell.Extent, wait time.Duration) error {
+	if err := s.awaitJoinable(ctx, id, rows, wait); err != nil {
+		return err
+	}
 	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
 		tablets, err := s.findAll(ctx, id, rows)
 		if err != nil || len(tablets) == 1 {
@@ -79,6 +82,9 @@ func (s *Server) DeleteRows(ctx context.Context, id catalog.TableID, rows cell.E
 	if rows.EndRow != nil {
 		reach.EndRow = cell.Successor(rows.EndRow)
 	}
+	if err := s.awaitJoinable(ctx, id, reach, wait); err != nil {
+		return err
+	}
 	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
 		tablets, err := s.findAll(ctx, id, reach)
 		if err != nil {
@@ -92,9 +98,40 @@ func (s *Server) DeleteRows(ctx context.Context, id catalog.TableID, rows cell.E
 	})
 }
 
+// awaitJoinable waits for the users' compactions that keep the tablets of rows
+// from being joined. Like their own callers, it waits for as long as they get on.
+func (s *Server) awaitJoinable(ctx context.Context, id catalog.TableID, rows cell.Extent, wait time.Duration) error {
+	meta := s.catalog.Meta()
+	table, records := meta.Tables[id], s.catalog.Tablets(id, rows)
+	if table == nil || len(records) < 2 || wait == 0 {
+		return nil
+	}
+	whole := cell.Extent{PrevEndRow: records[0].Rows.PrevEndRow, EndRow: records[len(records)-1].Rows.EndRow}
+	for _, request := range table.Compactions {
+		shared, overlaps := request.Rows.Extent().Intersect(whole)
+		if !overlaps {
+			continue
+		}
+		s.logger.InfoContext(ctx, "a merge or deleteRows waits for a user's compaction", "table", meta.FullName(table))
+		if err := s.AwaitCompaction(ctx, id, request.ID, shared, wait); err != nil && !errors.Is(err, ErrCancelled) {
+			return fmt.Errorf("%w: %w", errCompacting, err)
+		}
+	}
+	return nil
+}
+
+func (h *hosted) owesCompaction() bool {
+	table, record := h.table.record(), h.record()
+	return table != nil && record != nil && table.Owed(record) != nil
+}
+
 // reshape replaces adjacent tablets with others over the same files (K4). The new
 // ones are committed as loaded here, so they serve at once.
 func (s *Server) reshape(ctx context.Context, op operation, tablets []*hosted, change shape) error {
+	// Left to the commit, each retry would flush, and pile up files behind the compaction.
+	if len(tablets) > 1 && slices.ContainsFunc(tablets, (*hosted).owesCompaction) {
+		return errCompacting
+	}
 	t := tablets[0].table
 	var known estimates
 	var created []*catalog.Tablet
