@@ -90,11 +90,17 @@ func (v *fsVolume) Remove(ctx context.Context, name string) error {
 	if err := v.fs.SyncDir(parent); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if parent != v.root && v.creating.TryLock() {
+	if parent != v.root && v.isPlainDir(parent) && v.creating.TryLock() {
 		defer v.creating.Unlock()
 		_ = v.fs.Remove(parent) // fails unless it is empty
 	}
 	return nil
+}
+
+// isPlainDir is false for a symbolic link, which Remove would take however much lies behind it.
+func (v *fsVolume) isPlainDir(dir string) bool {
+	entries, err := v.fs.ReadDir(filepath.Dir(dir))
+	return err == nil && slices.ContainsFunc(entries, func(e DirEntry) bool { return e.IsDir && e.Name == filepath.Base(dir) })
 }
 
 func (v *fsVolume) List(ctx context.Context, dir string) ([]ObjectInfo, error) {

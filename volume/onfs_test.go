@@ -141,3 +141,16 @@ func TestTidyingNeverFailsACreate(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+// An operator may have moved a directory to a larger disk.
+func TestTidyingKeepsALinkToADirectory(t *testing.T) {
+	root, elsewhere := t.TempDir(), t.TempDir()
+	check(os.Symlink(elsewhere, root+"/d"))
+	v := volume.OnFS(volume.Local(), root)
+	check(store(v, "d/a"))
+	check(store(v, "d/b"))
+	check(v.Remove(t.Context(), "d/a"))
+	wantObjects(t, v, "d", "d/b")
+	check(v.Remove(t.Context(), "d/b"))
+	check(errOf(os.Readlink(root + "/d")))
+}
