@@ -72,7 +72,7 @@ func withEmptyFamily(f cell.Families) cell.Families {
 	switch {
 	case f.Has(nil):
 	case f.Only:
-		f.Names = append(slices.Clip(f.Names), []byte{})
+		f.Names = append([][]byte{{}}, f.Names...) // sorted names stay so
 	default:
 		f.Names = slices.DeleteFunc(slices.Clone(f.Names), func(name []byte) bool { return len(name) == 0 })
 	}

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 
 	"tabletd/cell"
 	"tabletd/internal/visibility"
@@ -17,6 +18,9 @@ import (
 
 // ErrDeleteMet is the error for a delete marker under Options.FailOnDelete.
 var ErrDeleteMet = errors.New("met a delete marker, and table.delete.behavior is fail")
+
+// fewFamilies is how many are quicker to compare one by one than to bisect.
+const fewFamilies = 8
 
 // Options says what a source lets through.
 type Options struct {
@@ -76,6 +80,8 @@ type source struct {
 	sought   bool
 	keys     cell.Range
 	families cell.Families
+	// bisect says that the names in families are many, and sorted.
+	bisect bool
 	// early says that entries before keys may still come: a seek goes to the
 	// start of a cell, to see its deletes.
 	early bool
@@ -88,6 +94,7 @@ type source struct {
 
 func (s *source) Seek(r cell.Range, families cell.Families) error {
 	s.sought, s.keys, s.families, s.early, s.deleted = true, r, families, r.Start != nil, s.deleted[:0]
+	s.bisect = len(families.Names) > fewFamilies && slices.IsSortedFunc(families.Names, bytes.Compare)
 	bounds := cell.Bounds{Families: families}
 	if r.Start != nil {
 		s.lower = cell.AppendKey(s.lower[:0], r.Start.CellStart())
@@ -166,7 +173,7 @@ func (s *source) wants(k *cell.Key) bool {
 		}
 		s.early = false
 	}
-	if !s.families.All() && !s.families.Has(k.Family) || s.Column != nil && !s.Column(k.Family, k.Qualifier) {
+	if !s.families.All() && !s.hasFamily(k.Family) || s.Column != nil && !s.Column(k.Family, k.Qualifier) {
 		return false
 	}
 	label := k.Visibility
@@ -174,4 +181,12 @@ func (s *source) wants(k *cell.Key) bool {
 		label = s.DefaultLabel
 	}
 	return len(label) == 0 || s.Labels == nil || s.Labels.Visible(label)
+}
+
+func (s *source) hasFamily(family []byte) bool {
+	if !s.bisect {
+		return s.families.Has(family)
+	}
+	_, named := slices.BinarySearchFunc(s.families.Names, family, bytes.Compare)
+	return named == s.families.Only
 }
