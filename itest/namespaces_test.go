@@ -212,6 +212,7 @@ func TestSystemTablesShowTheCatalog(t *testing.T) {
 	for _, table := range []string{"accumulo.metadata", "accumulo.root"} {
 		wantError(t, n.Write(ctx, table, []cell.Mutation{put("r", "v")}), "read-only")
 		wantError(t, n.Proxy.RenameTable(ctx, root, table, "accumulo.x"), "read-only")
+		must(t, n.Proxy.OnlineTable(ctx, root, table, true))
 		for _, method := range []string{"DeleteTable", "DeleteRows", "OfflineTable", "MergeTablets"} {
 			wantError(t, n.invoke(method, root, table), "read-only")
 		}

@@ -54,7 +54,7 @@ func (m *Manager) OfflineTable(ctx context.Context, who security.Principal, name
 // As in Accumulo, asking for what is already so needs no permission.
 func (m *Manager) OnlineTable(ctx context.Context, who security.Principal, name string, wait bool) error {
 	p, err := atTable(m.catalog.Meta(), who, name, security.Anyone)
-	if err == nil && p.require(security.ToManageTablets) != nil && m.whollyOnline(p.table) {
+	if err == nil && (isView(p.table) || p.require(security.ToManageTablets) != nil && m.whollyOnline(p.table)) {
 		return nil
 	}
 	err = m.catalog.Update(ctx, func(meta *catalog.Meta) (err error) {
