@@ -76,8 +76,10 @@ func TestHungMajcsAreBoundedAndLeaveWorkers(t *testing.T) {
 		var hung, done atomic.Int32
 		pool := NewPool(2, func() time.Duration { return time.Minute })
 		broken := pool.NewGroup(t.Context(), func(context.Context, minc.Outcome) {})
+		var tasks []*Task
 		for range 50 {
 			task := broken.NewTask(func(context.Context, func()) (bool, error) { hung.Add(1); <-end; return false, nil })
+			tasks = append(tasks, task)
 			defer task.Stop()
 			task.Request()
 		}
@@ -87,6 +89,15 @@ func TestHungMajcsAreBoundedAndLeaveWorkers(t *testing.T) {
 		}
 		if time.Sleep(time.Hour); hung.Load() > maxLingering+2 {
 			t.Fatalf("%d majcs hang", hung.Load())
+		}
+		if queued, running := pool.Load(); queued != len(tasks) || running != 0 {
+			t.Fatalf("%d are queued and %d run, want all to wait", queued, running)
+		}
+		for _, task := range tasks { // as when the table is deleted
+			task.Stop()
+		}
+		if queued, _ := pool.Load(); queued != 0 {
+			t.Fatalf("%d stopped tasks are still queued", queued)
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package majc
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"slices"
@@ -36,8 +37,9 @@ type Pool struct {
 	stallTimeout func() time.Duration
 	supervisors  sync.WaitGroup
 
-	mu    sync.Mutex
-	queue []*Task
+	mu sync.Mutex
+	// waiting holds the groups with queued tasks, least recently served first.
+	waiting []*Group
 	// busy counts workers in use, and running the majcs, slow ones too.
 	busy, running int
 }
@@ -54,7 +56,10 @@ func (p *Pool) Wait() { p.supervisors.Wait() }
 func (p *Pool) Load() (queued, running int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.queue), p.running
+	for _, g := range p.waiting {
+		queued += g.queue.Len()
+	}
+	return queued, p.running
 }
 
 // Group is the tasks of one table.
@@ -65,6 +70,7 @@ type Group struct {
 	// Pool.mu guards these. forgiven is how many of the lingering majcs date from
 	// an earlier configuration.
 	busy, lingering, forgiven int
+	queue                     list.List
 }
 
 func (g *Group) mayStartLocked() bool {
@@ -83,8 +89,9 @@ type Task struct {
 	work  Work
 
 	// Pool.mu guards the rest.
-	wanted, queued, stopped bool
-	queuedAt                time.Time
+	wanted, stopped bool
+	queued          *list.Element
+	queuedAt        time.Time
 	// outdated says that the configuration has changed since the running majc began.
 	outdated bool
 	cancel   context.CancelCauseFunc // set while it runs
@@ -143,32 +150,45 @@ func (t *Task) change(edit func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	edit()
-	if t.wanted && !t.stopped && !t.queued && t.cancel == nil && t.backoff == nil {
-		t.queued, t.queuedAt, p.queue = true, time.Now(), append(p.queue, t)
+	if t.wanted && !t.stopped && t.queued == nil && t.cancel == nil && t.backoff == nil {
+		t.group.enqueueLocked(t)
+	} else if t.stopped && t.queued != nil {
+		t.group.dequeueLocked(t)
 	}
 	p.dispatchLocked()
+}
+
+func (g *Group) enqueueLocked(t *Task) {
+	if t.queued, t.queuedAt = g.queue.PushBack(t), time.Now(); g.queue.Len() == 1 {
+		g.pool.waiting = append(g.pool.waiting, g)
+	}
+}
+
+func (g *Group) dequeueLocked(t *Task) {
+	g.queue.Remove(t.queued)
+	if t.queued = nil; g.queue.Len() == 0 {
+		g.pool.waiting = slices.DeleteFunc(g.pool.waiting, func(o *Group) bool { return o == g })
+	}
 }
 
 // dispatchLocked starts queued tasks, those of a table with no majc running first.
 func (p *Pool) dispatchLocked() {
 	for p.busy < p.workers {
-		i := slices.IndexFunc(p.queue, func(t *Task) bool { return t.group.busy == 0 && t.group.mayStartLocked() })
+		i := slices.IndexFunc(p.waiting, func(g *Group) bool { return g.busy == 0 && g.mayStartLocked() })
 		if i < 0 {
-			i = slices.IndexFunc(p.queue, func(t *Task) bool { return t.group.mayStartLocked() })
+			i = slices.IndexFunc(p.waiting, (*Group).mayStartLocked)
 		}
 		if i < 0 {
 			return
 		}
-		t := p.queue[i]
-		p.queue[i] = p.queue[0]
-		p.queue, t.queued = p.queue[1:], false
-		if t.stopped {
-			continue
-		}
-		ctx, cancel := context.WithCancelCause(t.group.base)
+		g := p.waiting[i]
+		p.waiting = append(slices.Delete(p.waiting, i, i+1), g)
+		t := g.queue.Front().Value.(*Task)
+		g.dequeueLocked(t)
+		ctx, cancel := context.WithCancelCause(g.base)
 		t.wanted, t.outdated, t.cancel = false, false, cancel
 		p.busy++
-		t.group.busy++
+		g.busy++
 		p.running++
 		waited := time.Since(t.queuedAt)
 		p.supervisors.Go(func() { t.supervise(ctx, cancel, waited) })
