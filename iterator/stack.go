@@ -107,6 +107,8 @@ type link struct {
 	// lastRead is what inner last read from below. It stays valid for as long as
 	// inner does not read again.
 	lastRead *cell.Entry
+	// sought says that inner has begun to read from below, and so may know cells.
+	sought bool
 }
 
 func (s *stack) start() (err error) {
@@ -209,7 +211,7 @@ func (l *link) Seek(r cell.Range, families cell.Families) error {
 	if s.running != l.reader {
 		return s.fail(l.reader, nil)
 	}
-	s.running, l.reader.lastRead = l, nil
+	s.running, l.reader.lastRead, l.reader.sought = l, nil, true
 	if err := l.inner.Seek(r, families); err != nil || s.running != l {
 		return s.fail(l, err)
 	}
@@ -272,8 +274,8 @@ func (l *link) blame(err error) *Error {
 		e.Key = l.lastRead.Key.Clone()
 	}
 	_, own := e.Err.(ownError) //nolint:errorlint // what wraps it could add any text
-	inFactory := l.inner == nil && l.lastRead == nil
-	e.loggable = l.layer.class.builtin || own || inFactory
+	beforeAnyRead := l.inner == nil && !l.sought && l.lastRead == nil
+	e.loggable = l.layer.class.builtin || own || beforeAnyRead
 	return e
 }
 

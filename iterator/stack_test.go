@@ -95,6 +95,10 @@ func TestTheFailingLayerIsBlamed(t *testing.T) {
 			return e, err
 		}).factory
 	}
+	afterReading := func(source Iterator, _ map[string]string, _ Env) (Iterator, error) {
+		_, err := readAll(source)
+		return nil, errors.Join(err, cause)
+	}
 	for name, c := range map[string]struct {
 		factory            Factory
 		key                string
@@ -105,6 +109,9 @@ func TestTheFailingLayerIsBlamed(t *testing.T) {
 		"panic":         {factory: atRowB(func() error { panic(cause) }), key: "b@1", panicked: true},
 		"factory error": {factory: func(Iterator, map[string]string, Env) (Iterator, error) { return nil, cause }, loggable: true},
 		"factory panic": {factory: func(Iterator, map[string]string, Env) (Iterator, error) { panic(cause) }, panicked: true},
+
+		"factory error after reading": {factory: afterReading},
+		"the same in a fork":          {factory: onFork(afterReading)},
 	} {
 		for how, above := range readers {
 			t.Run(name+"/"+how, func(t *testing.T) {
