@@ -2,11 +2,16 @@ package itest
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"tabletd/internal/faultfs"
+	"tabletd/iterator"
+	"tabletd/server"
 	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
 )
@@ -75,4 +80,33 @@ func TestTheStatusPageSaysWhatHoldsUpAShutdown(t *testing.T) {
 	})
 	endGrace()
 	wantError(t, <-stopped, "table t")
+}
+
+func TestADryRunThatHangsHoldsUpNoStatusAndOutlivesNoRepair(t *testing.T) {
+	t.Parallel()
+	const key = "table.iterator.scan.hangs"
+	hang, registry := newLatch(t), iterator.NewRegistry()
+	var runs atomic.Int32
+	must(t, registry.Register("test.Hangs", func(iterator.Iterator, map[string]string, iterator.Env) (iterator.Iterator, error) {
+		runs.Add(1)
+		hang.pass()
+		return nil, errors.New("late")
+	}))
+	n := start(t, server.Options{FS: faultfs.NewMem(), Registry: registry})
+	n.create("t")
+	n.split("t", "private-row")
+	other, set := n.dial("root", rootPassword), make(chan error, 1)
+	go func() {
+		set <- other.Admin.UpdateConfig(n.ctx, other.Credential, scopeOf("t"), &admin.ConfigChange{ToSet: pairs(key + "=30,test.Hangs"), Force: true})
+	}()
+	eventually(t, "the dry run has begun", func() bool { return runs.Load() > 0 })
+
+	// Had the page waited for the dry run to be given up, it would show that.
+	if page := n.wantPage(http.MethodGet, "root", rootPassword, http.StatusOK); !strings.Contains(page, "No problems") || runs.Load() != 1 {
+		t.Errorf("after %d dry runs, want 1, the page says:\n%s", runs.Load(), page)
+	}
+	n.unset("t", key)
+	hang.open()
+	must(t, <-set)
+	n.wantMetricAt(0, "tabletd_table_settings_invalid", "table=t")
 }

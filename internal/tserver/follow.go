@@ -26,7 +26,7 @@ func (s *Server) Sync(ctx context.Context, id catalog.TableID) error {
 	if err != nil {
 		return nil // deleted, and now gone from here too
 	}
-	_ = t.invalid(ctx) // kept for the table's status
+	_ = await(ctx, t.check(ctx)) // so that the table's status has the result
 	t.notice()
 	records := s.wanted(id)
 	if err := s.load(ctx, records, false); err != nil {

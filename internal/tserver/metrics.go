@@ -87,9 +87,7 @@ var tableGauges = []tableGauge{
 		func(_ *table, c *census) int { return c.failingMajc }),
 	newGauge("table_settings_invalid", "1 if a dry run of the table's settings fails.",
 		func(t *table, _ *census) int {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			if t.mu.invalid != nil { // a scrape runs no users' code, so it takes the last dry run
+			if t.invalid() != nil {
 				return 1
 			}
 			return 0

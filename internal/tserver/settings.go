@@ -148,27 +148,42 @@ func (s *Server) dryRun(ctx context.Context, id catalog.TableID, settings *Setti
 	return nil
 }
 
-// invalid returns what a dry run of the table's settings finds.
-func (t *table) invalid(ctx context.Context) *minc.Error {
+// check starts a dry run of the table's settings unless they have had one, and
+// returns a channel that closes when it has ended. A dry run may hang, so all who
+// ask share one, and each chooses how long to wait.
+func (t *table) check(caller context.Context) <-chan struct{} {
+	t.mu.Lock()
 	settings, err := t.settings()
-	if err != nil {
-		return nil
+	if err == nil && settings == t.mu.checked {
+		defer t.mu.Unlock()
+		return t.mu.checkEnded
 	}
-	t.mu.Lock()
-	checked, invalid := t.mu.checked, t.mu.invalid
+	ended := make(chan struct{})
+	t.mu.checked, t.mu.checkEnded = settings, ended
 	t.mu.Unlock()
-	if checked == settings {
-		return invalid
+	run := func(ctx context.Context) {
+		defer close(ended)
+		invalid := t.server.dryRun(ctx, t.id, settings)
+		t.mu.Lock()
+		// One that was slow must not overrule that of the repair.
+		counts := t.mu.checked == settings && ctx.Err() == nil
+		if counts {
+			t.mu.invalid = invalid
+		}
+		t.mu.Unlock()
+		if counts && invalid != nil {
+			t.server.logger.WarnContext(caller, "the table's settings cannot work", "table", t.name(), "reason", invalid.Reason, "error", guard.Redact(invalid))
+		}
 	}
-	if invalid = t.server.dryRun(ctx, t.id, settings); ctx.Err() != nil {
-		return nil
+	if err != nil || !t.server.goBackground(run) {
+		close(ended)
 	}
+	return ended
+}
+
+// invalid returns what the last dry run of the table's settings found.
+func (t *table) invalid() *minc.Error {
 	t.mu.Lock()
-	first := t.mu.checked != settings
-	t.mu.checked, t.mu.invalid = settings, invalid
-	t.mu.Unlock()
-	if first && invalid != nil {
-		t.server.logger.WarnContext(ctx, "the table's settings cannot work", "table", t.name(), "reason", invalid.Reason, "error", guard.Redact(invalid))
-	}
-	return invalid
+	defer t.mu.Unlock()
+	return t.mu.invalid
 }

@@ -4,10 +4,14 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
 )
+
+// checkPatience is how long a status waits for dry runs, of all tables together.
+const checkPatience = 500 * time.Millisecond
 
 // Tablets describes a table's tablets, in row order.
 func (s *Server) Tablets(id catalog.TableID) []TabletStatus {
@@ -41,14 +45,17 @@ func (s *Server) logBytes() int64 { return s.log.Stats().LiveBytes + s.cleaner.o
 // Status describes the server and its tables.
 func (s *Server) Status(ctx context.Context) Status {
 	status := Status{Totals: s.Totals(), Started: s.started, LogFailure: s.log.Broken()}
+	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	defer cancel()
 	meta := s.catalog.Meta()
 	for id, record := range meta.Tables {
 		t, err := s.table(id)
 		if err != nil {
 			continue
 		}
+		_ = await(ctx, t.check(ctx)) // past the deadline, the one before it serves
 		table := TableStatus{
-			Record: record, Name: meta.FullName(record), Invalid: t.invalid(ctx),
+			Record: record, Name: meta.FullName(record), Invalid: t.invalid(),
 			MemoryBytes: t.memoryBytes.Load(), SpilledBytes: t.spilledBytes.Load(), States: map[string]int32{},
 		}
 		if settings, err := t.settings(); err == nil {
@@ -58,7 +65,7 @@ func (s *Server) Status(ctx context.Context) Status {
 			table.add(tablet)
 		}
 		// The cause is joined with the failure, which Failing has already.
-		if held, ok := t.obstacle(cell.DurabilitySync).cause.(interface{ Unwrap() []error }); ok { //nolint:errorlint // only the outermost
+		if held, ok := t.obstacle(cell.DurabilitySync).cause.(interface{ Unwrap() []error }); ok {
 			table.WritesHeld = held.Unwrap()[0]
 		}
 		for c, n := range t.counts() {

@@ -50,9 +50,11 @@ type table struct {
 		// seen is what the table's tablets were last told of.
 		seenSettings *Settings
 		seenRecord   *catalog.Table
-		// invalid is the result of a dry run of checked.
-		checked *Settings
-		invalid *minc.Error
+		// invalid is the result of a dry run of checked, once checkEnded is closed.
+		// Until then it is that of earlier settings.
+		checked    *Settings
+		checkEnded chan struct{}
+		invalid    *minc.Error
 	}
 }
 
