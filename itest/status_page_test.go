@@ -110,3 +110,26 @@ func TestADryRunThatHangsHoldsUpNoStatusAndOutlivesNoRepair(t *testing.T) {
 	must(t, <-set)
 	n.wantMetricAt(0, "tabletd_table_settings_invalid", "table=t")
 }
+
+func TestSettingsAreValidAgainOnceACauseOutsideThemHasGone(t *testing.T) {
+	t.Parallel()
+	registry := iterator.NewRegistry()
+	var repaired atomic.Bool
+	must(t, registry.Register("test.Needy", func(source iterator.Iterator, _ map[string]string, _ iterator.Env) (iterator.Iterator, error) {
+		if !repaired.Load() {
+			return nil, errors.New("its dictionary is missing")
+		}
+		return source, nil
+	}))
+	n := start(t, server.Options{FS: faultfs.NewMem(), Registry: registry})
+	n.create("t")
+	n.split("t", "private-row")
+	n.set("t", "table.iterator.scan.needy=30,test.Needy")
+	n.wantMetricAt(1, "tabletd_table_settings_invalid", "table=t")
+
+	repaired.Store(true)
+	eventually(t, "the settings are valid", func() bool { return n.metric("tabletd_table_settings_invalid", "table=t") == 0 })
+	if page := n.wantPage(http.MethodGet, "root", rootPassword, http.StatusOK); !strings.Contains(page, "No problems") {
+		t.Errorf("the page says:\n%s", page)
+	}
+}

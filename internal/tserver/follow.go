@@ -144,6 +144,7 @@ func (t *table) keepHouse(logTooLong bool) {
 		return
 	}
 	now, tablets := time.Now(), t.hosted()
+	t.recheck(now)
 	for _, h := range tablets {
 		if status := h.Status(); status.MemoryBytes > status.ReservedBytes && now.Sub(status.LastWrite) >= settings.IdleFlush {
 			h.Mincs().Request()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"tabletd/cell"
@@ -23,6 +24,7 @@ import (
 const (
 	chooserProperty = "general.volume.chooser"
 	dryRunTimeout   = 10 * time.Second
+	recheckAfter    = 2 * time.Second
 )
 
 // Properties returns the merged configuration of a namespace or, if t is not
@@ -116,13 +118,15 @@ func (s *Server) chooseVolume(ctx context.Context, settings *Settings) (*datadir
 
 // Check is a dry run of a table's merged properties. It returns nil if they can work.
 func (s *Server) Check(ctx context.Context, properties map[string]string) *minc.Error {
-	return s.dryRun(ctx, "", s.newSettings(properties))
+	return s.dryRun(ctx, "", s.newSettings(properties), func() {})
 }
 
-func (s *Server) dryRun(ctx context.Context, id catalog.TableID, settings *Settings) *minc.Error {
+// dryRun gives up on code that hangs, and calls returned if and when that code ends.
+func (s *Server) dryRun(ctx context.Context, id catalog.TableID, settings *Settings, returned func()) *minc.Error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	err := guard.Run(ctx, dryRunTimeout, nil, func() error {
+		defer returned()
 		empty := source.NewSet(ctx, source.Options{Progress: func() {}}, func() cell.Cursor { return merge.New() })
 		defer empty.Close()
 		for _, scope := range []iterator.Scope{iterator.Minc, iterator.Majc, iterator.Scan} {
@@ -159,19 +163,11 @@ func (t *table) check(caller context.Context) <-chan struct{} {
 		return t.mu.checkEnded
 	}
 	ended := make(chan struct{})
-	t.mu.checked, t.mu.checkEnded = settings, ended
+	t.mu.checked, t.mu.checkEnded, t.mu.recheckAt = settings, ended, time.Time{}
 	t.mu.Unlock()
 	run := func(ctx context.Context) {
 		defer close(ended)
-		invalid := t.server.dryRun(ctx, t.id, settings)
-		t.mu.Lock()
-		// One that was slow must not overrule that of the repair.
-		counts := t.mu.checked == settings && ctx.Err() == nil
-		if counts {
-			t.mu.invalid = invalid
-		}
-		t.mu.Unlock()
-		if counts && invalid != nil {
+		if invalid := t.dryRun(ctx, settings); invalid != nil {
 			t.server.logger.WarnContext(caller, "the table's settings cannot work", "table", t.name(), "reason", invalid.Reason, "error", guard.Redact(invalid))
 		}
 	}
@@ -179,6 +175,38 @@ func (t *table) check(caller context.Context) <-chan struct{} {
 		close(ended)
 	}
 	return ended
+}
+
+// recheck repeats a dry run that failed, since its cause may lie outside the
+// settings: a full volume, or something that a factory needs. Nobody waits for
+// it, and it waits for the code of the one before to return.
+func (t *table) recheck(now time.Time) {
+	t.mu.Lock()
+	settings := t.mu.checked
+	due := !t.mu.recheckAt.IsZero() && now.After(t.mu.recheckAt) && t.mu.checkReturned.Load()
+	if due {
+		t.mu.recheckAt = time.Time{}
+	}
+	t.mu.Unlock()
+	if due {
+		t.server.goBackground(func(ctx context.Context) { _ = t.dryRun(ctx, settings) }) // the first failure was logged
+	}
+}
+
+// dryRun keeps its result and returns it, unless the settings have changed
+// meanwhile: one that was slow must not overrule that of the repair.
+func (t *table) dryRun(ctx context.Context, settings *Settings) *minc.Error {
+	returned := new(atomic.Bool)
+	invalid := t.server.dryRun(ctx, t.id, settings, func() { returned.Store(true) })
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.mu.checked != settings || ctx.Err() != nil {
+		return nil
+	}
+	if t.mu.invalid = invalid; invalid != nil {
+		t.mu.recheckAt, t.mu.checkReturned = time.Now().Add(recheckAfter), returned
+	}
+	return invalid
 }
 
 // invalid returns what the last dry run of the table's settings found.

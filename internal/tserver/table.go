@@ -55,6 +55,10 @@ type table struct {
 		checked    *Settings
 		checkEnded chan struct{}
 		invalid    *minc.Error
+		// recheckAt is zero unless a dry run of checked has failed and awaits its
+		// repeat. checkReturned is then false while that one's code hangs.
+		recheckAt     time.Time
+		checkReturned *atomic.Bool
 	}
 }
 
