@@ -315,10 +315,15 @@ func TestKilledBackupCommand(t *testing.T) {
 		reading.CompareAndSwap(false, hangs)
 		return hangs
 	})
+	// The broken table's mincs read the spill too, so a read alone does not show that the command runs.
+	awaitHung := func(nth int) {
+		eventually(t, "the backup has begun", func() bool { return strings.Count(r.log.String(), "a backup began") == nth })
+		eventually(t, "the spill is read", reading.Load)
+	}
 	interrupted, printed := command(), new(strings.Builder)
 	interrupted.Stderr = printed
 	must(t, interrupted.Start())
-	eventually(t, "the backup reads the spill", reading.Load)
+	awaitHung(2)
 	must(t, interrupted.Process.Signal(os.Interrupt))
 	wantError(t, interrupted.Wait(), "exit status 1")
 	wantError(t, errors.New(printed.String()), "stopped by a signal", "earlier backup in the directory is whole")
@@ -326,7 +331,7 @@ func TestKilledBackupCommand(t *testing.T) {
 	reading.Store(false)
 	killed := command()
 	must(t, killed.Start())
-	eventually(t, "the backup reads the spill", reading.Load)
+	awaitHung(3)
 	wantError(t, command().Run(), "exit status 1") // the directory is locked
 	must(t, killed.Process.Kill())
 	wantError(t, killed.Wait(), "killed")
