@@ -22,7 +22,14 @@ func goingOffline(t *catalog.Table) bool { return t != nil && t.GoingOffline && 
 // it was. Without, the request is recorded and carried out once it can be.
 func (m *Manager) OfflineTable(ctx context.Context, who security.Principal, name string, wait bool) error {
 	p, err := atStoredTable(m.catalog.Meta(), who, name, security.ToManageTablets)
-	if err != nil || p.table.Offline {
+	offline := err == nil && p.table.Offline
+	if offline { // ask again under the catalog's lock: an onlineTable in doubt could undo it (K2)
+		err = m.editTable(ctx, p, security.ToManageTablets, func(now place) error {
+			offline = now.table.Offline
+			return nil
+		})
+	}
+	if err != nil || offline {
 		return err
 	}
 	if wait {

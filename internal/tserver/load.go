@@ -49,7 +49,13 @@ func (s *Server) Load(ctx context.Context, id catalog.TableID, rows cell.Extent)
 		if table := s.catalog.Meta().Tables[id]; table != nil && table.Offline {
 			return nil, ErrOffline
 		}
-		if err := s.load(ctx, s.catalog.Tablets(id, rows), true); err != nil {
+		records := s.catalog.Tablets(id, rows)
+		for _, record := range records {
+			if err := s.confirm(ctx, record.ID); err != nil {
+				return nil, err
+			}
+		}
+		if err := s.load(ctx, records, true); err != nil {
 			return nil, err
 		}
 		_, err := s.findAll(ctx, id, rows) // another caller may be loading some

@@ -41,6 +41,9 @@ func (s *Server) Split(ctx context.Context, id catalog.TableID, rows [][]byte, w
 		pointsOf := map[*hosted][][]byte{}
 		for _, point := range points {
 			if record := s.catalog.Locate(id, point); record != nil && record.Rows.EndRow != nil && bytes.Equal(record.Rows.EndRow, point) {
+				if err := s.confirm(ctx, record.ID); err != nil {
+					return nil, err
+				}
 				continue
 			}
 			h, err := s.locate(ctx, id, point)
@@ -68,8 +71,11 @@ func (s *Server) Merge(ctx context.Context, id catalog.TableID, rows cell.Extent
 	}
 	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
 		tablets, err := s.findAll(ctx, id, rows)
-		if err != nil || len(tablets) == 1 {
+		if err != nil {
 			return nil, err
+		}
+		if len(tablets) == 1 {
+			return nil, s.confirm(ctx, tablets[0].id)
 		}
 		return tablets, s.reshape(ctx, opMerge, tablets, shape{})
 	})

@@ -74,6 +74,18 @@ func (s *Server) persist(ctx context.Context, wait time.Duration, try func(conte
 	}
 }
 
+// confirm comes before a call answers that a tablet is already as it wants it:
+// a commit in doubt could undo that after the answer (K2).
+func (s *Server) confirm(ctx context.Context, id catalog.TabletID) error {
+	if err := s.catalog.Await(ctx, id); err != nil {
+		return err
+	}
+	if s.catalog.Tablet(id) == nil {
+		return catalog.ErrGone
+	}
+	return nil
+}
+
 // lasting reports whether trying again cannot help.
 func lasting(err error) bool {
 	for _, kind := range []error{ErrTableGone, ErrOffline, ErrUnloaded, ErrNotLoaded, ErrInvalid, ErrStopping, catalog.ErrTooLarge} {
