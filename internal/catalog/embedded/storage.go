@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
@@ -163,8 +164,29 @@ func (s diskStorage) Create(fd storage.FileDesc) (storage.Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &appender{guardedFile: f}, nil
+	file := &appender{guardedFile: f}
+	if fd.Type == storage.TypeTable {
+		return tableWriter{bufio.NewWriterSize(file, writeBufferBytes), file}, nil
+	}
+	return file, nil
 }
+
+// tableWriter gathers a table's small blocks. Written one by one, they are so many
+// steps that an opening would never get through on a disk that fails now and then.
+// goleveldb syncs every table that it keeps, so Close need not flush.
+type tableWriter struct {
+	*bufio.Writer
+	file *appender
+}
+
+func (w tableWriter) Sync() error {
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	return w.file.Sync()
+}
+
+func (w tableWriter) Close() error { return w.file.Close() }
 
 type appender struct {
 	*guardedFile
