@@ -83,3 +83,23 @@ type UnknownOutcome struct {
 
 func (e *UnknownOutcome) Error() string { return "catalog write of unknown outcome: " + e.Err.Error() }
 func (e *UnknownOutcome) Unwrap() error { return e.Err }
+
+// Shared is a store that the servers of a cluster use at once.
+type Shared interface {
+	Store
+	// Join writes a key under a lease, which the store renews until Leave or Close.
+	// The key is read and watched like any other. Once it is gone, whether its lease
+	// ended or a commit removed it, no commit of this store can land: each fails with
+	// ErrEvicted, as do Latest and the settling of a commit whose outcome can no
+	// longer be told. A store joins once.
+	Join(ctx context.Context, key string, value []byte) (Version, error)
+	// Latest returns a version no lower than that of any commit, by any server, that
+	// ended before the call. A watch of all keys is sure to reach it. It also shows
+	// that the joined key, if any, was still there at some moment during the call.
+	Latest(ctx context.Context) (Version, error)
+	// Leave ends the lease, which removes the joined key.
+	Leave(ctx context.Context) error
+}
+
+// ErrEvicted says that a server's lease has ended, and with it that server's run.
+var ErrEvicted = errors.New("the server's lease in etcd has ended")
