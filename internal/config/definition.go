@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -28,6 +29,8 @@ type definition struct {
 	limits span
 	// required refuses an empty value.
 	required bool
+	// secret marks a credential of the server's, which the catalog never holds.
+	secret bool
 	// foreign marks a key known only so that Accumulo's site files load. It
 	// has no default.
 	foreign bool
@@ -144,10 +147,13 @@ type ValueError struct {
 	Problem string
 }
 
+// A URL with a user part, which may hold a password.
+var urlWithUser = regexp.MustCompile(`(://|^[^/]*:)[^,]*@`)
+
 // Error shortens a long value and leaves out a sensitive one.
 func (e *ValueError) Error() string {
 	shown := "(hidden)"
-	if !isSensitive(e.Key) {
+	if !isSensitive(e.Key) && !urlWithUser.MatchString(e.Value) {
 		shown = quote(e.Value)
 	}
 	return fmt.Sprintf("property %s has the invalid value %s: %s", quote(e.Key), shown, e.Problem)

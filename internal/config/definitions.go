@@ -44,6 +44,19 @@ const (
 	keyTLSCert           = "rpc.tls.cert.file"
 	keyTLSKey            = "rpc.tls.key.file"
 	keyTLSClientCA       = "rpc.tls.client.ca.file"
+	keyTLSServerCA       = "rpc.tls.server.ca.file"
+	keyLease             = "instance.lease.time"
+	keyBalanceEvery      = "manager.balance.interval"
+	keyEtcdCA            = "instance.etcd.tls.ca.file"
+	keyEtcdCert          = "instance.etcd.tls.cert.file"
+	keyEtcdKey           = "instance.etcd.tls.key.file"
+	keyEtcdUser          = "instance.etcd.user"
+	keyEtcdPassword      = "instance.etcd.password"
+	keyS3Endpoint        = "instance.s3.endpoint"
+	keyS3Region          = "instance.s3.region"
+	keyS3AccessKey       = "instance.s3.access.key"
+	keyS3SecretKey       = "instance.s3.secret.key"
+	keyS3CA              = "instance.s3.ca.file"
 	keySSL               = "instance.rpc.ssl.enabled"
 	keySSLClientAuth     = "instance.rpc.ssl.clientAuth"
 	keySASL              = "instance.rpc.sasl.enabled"
@@ -139,6 +152,8 @@ var definitions = []*definition{
 		effect: "The size of the block cache, which all tables share."},
 	{key: keyMaxOpenFiles, typ: countType, initial: "1000", scope: systemScope, restart: true, limits: countLimits,
 		effect: "How many data files are kept open."},
+	{key: keyBalanceEvery, typ: durationType, initial: "5s", scope: systemScope, limits: span{0, 365 * day},
+		effect: "How often a cluster's manager moves tablets to even out the servers. 0 means never."},
 	{key: "general.custom.", typ: textType, scope: systemScope,
 		effect: "Free for applications. Volume choosers read `volume.chooser.SCOPE`, `volume.preferred.SCOPE` and `spaceaware.volume.chooser.recompute.interval` here."},
 	{key: prefixContext, typ: textType, scope: systemScope,
@@ -146,9 +161,9 @@ var definitions = []*definition{
 
 	// The server, in the site file only.
 	{key: keyVolumes, typ: textType, scope: siteScope,
-		effect: "The volumes for data files, separated by commas. Empty means the data directory."},
+		effect: "The volumes for data files, separated by commas: directories, or `s3://BUCKET/PREFIX`. Empty means the data directory. In a cluster all servers share them."},
 	{key: keyLogVolume, typ: textType, scope: siteScope,
-		effect: "Where the log and spills go. Empty means the data directory."},
+		effect: "The volume for the log and spills. Empty means the data directory. In a cluster all servers share it."},
 	{key: keyChooser, typ: classType, initial: "org.apache.accumulo.core.spi.fs.RandomVolumeChooser", scope: siteScope, required: true,
 		effect: "Picks the volume for each new file."},
 	{key: keyMaxFrame, typ: bytesType, initial: "16M", scope: siteScope, limits: span{kib, 2047 * mib},
@@ -171,12 +186,36 @@ var definitions = []*definition{
 		effect: "The certificate's private key, in PEM."},
 	{key: keyTLSClientCA, typ: textType, scope: siteScope,
 		effect: "If set, clients need a certificate from an authority in this PEM file."},
+	{key: keyTLSServerCA, typ: textType, scope: siteScope,
+		effect: "The authorities, in PEM, that verify the certificates of a cluster's other servers."},
 	{key: keySSL, typ: booleanType, initial: "false", scope: siteScope,
 		effect: "If true, the server refuses to start without a TLS certificate and key."},
 	{key: keySSLClientAuth, typ: booleanType, initial: "false", scope: siteScope,
 		effect: "If true, the server refuses to start without `rpc.tls.client.ca.file`."},
 	{key: keySASL, typ: booleanType, initial: "false", scope: siteScope,
 		effect: "If true, the server refuses to start without a TLS certificate and key. Kerberos itself is not supported."},
+	{key: keyLease, typ: durationType, initial: "5s", scope: siteScope, limits: span{2000 * millisecond, day},
+		effect: "How long a cluster's server may be out of touch with etcd before it counts as dead."},
+	{key: keyEtcdCA, typ: textType, scope: siteScope,
+		effect: "The authorities, in PEM, that verify etcd's certificate. It turns on TLS to etcd."},
+	{key: keyEtcdCert, typ: textType, scope: siteScope,
+		effect: "The certificate chain to show to etcd, in PEM."},
+	{key: keyEtcdKey, typ: textType, scope: siteScope,
+		effect: "That certificate's private key, in PEM."},
+	{key: keyEtcdUser, typ: textType, scope: siteScope,
+		effect: "The user as whom to log in to etcd."},
+	{key: keyEtcdPassword, typ: textType, scope: siteScope, secret: true,
+		effect: "That user's password."},
+	{key: keyS3Endpoint, typ: endpointType, scope: siteScope,
+		effect: "The store that holds `s3://` volumes, such as `https://s3.eu-west-1.amazonaws.com`. There is no default."},
+	{key: keyS3Region, typ: textType, initial: "us-east-1", scope: siteScope, required: true,
+		effect: "The region for which requests to the store are signed."},
+	{key: keyS3AccessKey, typ: textType, scope: siteScope, secret: true,
+		effect: "The store's access key. Empty means `AWS_ACCESS_KEY_ID`, with `AWS_SECRET_ACCESS_KEY` and `AWS_SESSION_TOKEN`."},
+	{key: keyS3SecretKey, typ: textType, scope: siteScope, secret: true,
+		effect: "The secret key that goes with the access key."},
+	{key: keyS3CA, typ: textType, scope: siteScope,
+		effect: "The authorities, in PEM, that verify the store's certificate. Empty means the system's."},
 
 	// What Accumulo's site files usually hold.
 	{key: "instance.secret", typ: textType, scope: siteScope, foreign: true,

@@ -23,7 +23,8 @@ func FuzzProperty(f *testing.F) {
 		if ValidateSystem(key, text) == nil && serverErr != nil {
 			t.Errorf("an accepted system property stops the server: %v", serverErr)
 		}
-		if _, err := CheckSite(props{key: text}); err == nil && (serverErr != nil || tableErr != nil || ValidateTable(key, text) != nil) {
+		credential := lookup(key) != nil && lookup(key).secret // no table may have one
+		if _, err := CheckSite(props{key: text}); err == nil && (serverErr != nil || tableErr != nil || (ValidateTable(key, text) != nil) != credential) {
 			t.Errorf("an accepted site property fails later: %v, %v", serverErr, tableErr)
 		}
 		if table.Durability == cell.DurabilityDefault || !(table.MajcRatio >= 1) || table.MaxFiles < 1 ||

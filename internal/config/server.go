@@ -38,6 +38,29 @@ type Server struct {
 	// TLSCertFile and TLSKeyFile are both set or both empty, and
 	// TLSClientCAFile is set only with them.
 	TLSCertFile, TLSKeyFile, TLSClientCAFile string
+	// TLSServerCAFile verifies the other servers of a cluster. It too is set
+	// only with a certificate.
+	TLSServerCAFile string
+
+	Lease time.Duration
+	// BalanceEvery is zero for no balancing.
+	BalanceEvery time.Duration
+	Etcd         Etcd
+	S3           S3
+}
+
+// Etcd is how to reach a cluster's etcd. CertFile and KeyFile are both set or
+// both empty, and so are User and Password.
+type Etcd struct {
+	CAFile, CertFile, KeyFile string
+	User, Password            string
+}
+
+// S3 is how to reach the store of s3:// volumes. The keys are both set or both empty.
+type S3 struct {
+	Endpoint, Region     string
+	AccessKey, SecretKey string
+	CAFile               string
 }
 
 // ParseServer reads a server's settings from the site and system layers. A
@@ -68,9 +91,31 @@ func ParseServer(merged map[string]string) (Server, error) {
 		TLSCertFile:      r.get(keyTLSCert).text,
 		TLSKeyFile:       r.get(keyTLSKey).text,
 		TLSClientCAFile:  r.get(keyTLSClientCA).text,
+		TLSServerCAFile:  r.get(keyTLSServerCA).text,
+		Lease:            time.Duration(r.get(keyLease).number),
+		BalanceEvery:     time.Duration(r.get(keyBalanceEvery).number),
+		Etcd:             Etcd{CAFile: r.get(keyEtcdCA).text},
+		S3:               S3{Endpoint: r.get(keyS3Endpoint).text, Region: r.get(keyS3Region).text, CAFile: r.get(keyS3CA).text},
 	}
+	s.Etcd.CertFile, s.Etcd.KeyFile = r.pair(keyEtcdCert, keyEtcdKey)
+	s.Etcd.User, s.Etcd.Password = r.pair(keyEtcdUser, keyEtcdPassword)
+	s.S3.AccessKey, s.S3.SecretKey = r.pair(keyS3AccessKey, keyS3SecretKey)
 	r.checkTLS(&s)
 	return s, errors.Join(r.errs...)
+}
+
+// pair reads two keys, neither of which is of use without the other.
+func (r *reader) pair(firstKey, secondKey string) (first, second string) {
+	first, second = r.get(firstKey).text, r.get(secondKey).text
+	switch {
+	case first != "" && second == "":
+		r.refuse(firstKey, "set "+secondKey+" too")
+	case first == "" && second != "":
+		r.refuse(secondKey, "set "+firstKey+" too")
+	default:
+		return first, second
+	}
+	return "", ""
 }
 
 func (r *reader) volumes() []string {
@@ -98,6 +143,8 @@ func (r *reader) checkTLS(s *Server) {
 		r.refuse(keyTLSKey, "set "+keyTLSCert+" too")
 	case s.TLSCertFile == "" && s.TLSClientCAFile != "":
 		r.refuse(keyTLSClientCA, "set "+pair+" too")
+	case s.TLSCertFile == "" && s.TLSServerCAFile != "":
+		r.refuse(keyTLSServerCA, "set "+pair+" too")
 	}
 	if r.get(keySSL).truth && s.TLSCertFile == "" {
 		r.refuse(keySSL, "Java key stores are not read; set "+pair+", or remove this to serve without encryption")

@@ -17,7 +17,8 @@ func TestParseServer(t *testing.T) {
 		StallTimeout: 2 * time.Minute, ScanStallTimeout: 2 * time.Minute, OperationWait: 5 * time.Minute,
 		MincWorkers: 4, MajcWorkers: 2, BlockCacheBytes: 64 << 20, MaxOpenFiles: 1000, MaxFrameBytes: 16 << 20,
 		MaxConnections: 10000, MaxScanners: 10000, MaxWriters: 10000, SessionIdle: 10 * time.Minute,
-		MaxScanRanges: 1000000, SharedSecretUser: "root",
+		MaxScanRanges: 1000000, SharedSecretUser: "root", Lease: 5 * time.Second, BalanceEvery: 5 * time.Second,
+		S3: S3{Region: "us-east-1"},
 	})
 
 	got, err = ParseServer(Merge(Defaults(), props{
@@ -29,7 +30,11 @@ func TestParseServer(t *testing.T) {
 		"general.server.connections.max": "6", "general.server.scanners.max": "7", "general.server.writers.max": "8",
 		"general.server.session.idle.max": "4s", "general.server.scan.ranges.max": "9", "general.server.secret.user": "app",
 		"rpc.tls.cert.file": "c", "rpc.tls.key.file": "k", "rpc.tls.client.ca.file": "ca",
-		"instance.rpc.ssl.enabled": "true", "instance.rpc.ssl.clientAuth": "true",
+		"instance.rpc.ssl.enabled": "true", "instance.rpc.ssl.clientAuth": "true", "rpc.tls.server.ca.file": "sca",
+		"instance.lease.time": "2s", "manager.balance.interval": "0", "instance.etcd.tls.ca.file": "eca",
+		"instance.etcd.tls.cert.file": "ec", "instance.etcd.tls.key.file": "ek", "instance.etcd.user": "eu",
+		"instance.etcd.password": "ep", "instance.s3.endpoint": "http://127.0.0.1:1/", "instance.s3.region": "r",
+		"instance.s3.access.key": "a", "instance.s3.secret.key": "s", "instance.s3.ca.file": "s3ca",
 	}))
 	wantError(t, "all set", err, "")
 	wantEqual(t, "all set", got, Server{
@@ -37,7 +42,8 @@ func TestParseServer(t *testing.T) {
 		HoldTimeout: 50 * time.Millisecond, StallTimeout: time.Second, ScanStallTimeout: 2 * time.Second,
 		OperationWait: 3 * time.Second, MincWorkers: 1, MajcWorkers: 3, MaxOpenFiles: 5, MaxFrameBytes: 1 << 10,
 		MaxConnections: 6, MaxScanners: 7, MaxWriters: 8, SessionIdle: 4 * time.Second, MaxScanRanges: 9,
-		SharedSecretUser: "app", TLSCertFile: "c", TLSKeyFile: "k", TLSClientCAFile: "ca",
+		SharedSecretUser: "app", TLSCertFile: "c", TLSKeyFile: "k", TLSClientCAFile: "ca", TLSServerCAFile: "sca",
+		Lease: 2 * time.Second, Etcd: Etcd{"eca", "ec", "ek", "eu", "ep"}, S3: S3{"http://127.0.0.1:1/", "r", "a", "s", "s3ca"},
 	})
 }
 
@@ -49,6 +55,8 @@ func TestServerIsNeverSilentlyPlain(t *testing.T) {
 		{props{keyTLSCert: "c"}, "set " + keyTLSKey},
 		{props{keyTLSKey: "k"}, "set " + keyTLSCert},
 		{props{keyTLSClientCA: "ca"}, "set " + keyTLSCert},
+		{props{keyTLSServerCA: "ca"}, "set " + keyTLSCert},
+		{props{keyEtcdCert: "c"}, "set " + keyEtcdKey},
 		{props{"instance.rpc.ssl.enabled": "TRUE"}, "set " + keyTLSCert},
 		{props{"instance.rpc.ssl.enabled": "yes"}, "true or false"},
 		{props{"instance.rpc.sasl.enabled": "true"}, "Kerberos"},

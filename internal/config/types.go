@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -68,6 +69,7 @@ var (
 	fractionType = &valueType{name: "fraction", parse: parseFraction}
 	booleanType  = &valueType{name: "boolean", parse: parseBoolean}
 	classType    = &valueType{name: "class", parse: parseClass}
+	endpointType = &valueType{name: "URL", parse: parseEndpoint}
 	textType     = &valueType{name: "text", parse: func(text string) (value, error) { return value{text: text}, nil }}
 
 	durabilityType = oneOf("none", "log", "flush", "sync", "default")
@@ -162,6 +164,15 @@ func parseBoolean(text string) (value, error) {
 func parseClass(text string) (value, error) {
 	if !classSyntax.MatchString(text) {
 		return value{}, errors.New("want a class name: letters, digits, _, $ and dots")
+	}
+	return value{text: text}, nil
+}
+
+func parseEndpoint(text string) (value, error) {
+	u, err := url.Parse(text)
+	if text != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" ||
+		strings.TrimSuffix(text[len(u.Scheme):], "/") != "://"+u.Host) {
+		return value{}, errors.New("want http://HOST[:PORT] or https://HOST[:PORT], with no keys, bucket or path")
 	}
 	return value{text: text}, nil
 }

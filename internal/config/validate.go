@@ -25,7 +25,9 @@ func ValidateTable(key, value string) error {
 	if err := checkText(key, value); err != nil {
 		return err
 	}
-	if d := lookup(key); d != nil {
+	if d := lookup(key); d != nil && d.secret {
+		return fmt.Errorf("%s is not a table property: set it in the site file, and restart", quote(key))
+	} else if d != nil {
 		return d.storable(key, value)
 	}
 	if hasAnyPrefix(key, tablePrefixes) {

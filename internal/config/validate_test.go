@@ -38,6 +38,11 @@ func TestValidate(t *testing.T) {
 		{"instance.volumes", "/a,/a", "", "site file", "each volume once"},
 		{"instance.volumes", `"/a"`, "", "site file", "without quotes"},
 		{"tserver.wal.volume", "/a", "", "site file", ""},
+		{"instance.lease.time", "1s", "", "site file", "2s to 1d"},
+		{"manager.balance.interval", "0", "", "", ""},
+		{"instance.s3.endpoint", "https://[::1]:9000", "", "site file", ""},
+		{"instance.s3.endpoint", "127.0.0.1:9000", "http://HOST", "site file", "http://HOST"},
+		{"instance.s3.endpoint", "http://127.0.0.1/bucket", "http://HOST", "site file", "http://HOST"},
 		{"tserver.walog.max.size", "1", "", "4K to 4G", "tserver.walog.max.size"},
 		{"tserver.memory.maps.max", "33%", "", "percentage", "percentage"},
 		{"tserver.cache.data.size", "10%", "", "percentage", "percentage"},
@@ -82,4 +87,24 @@ func TestSiteReportsEveryBadValue(t *testing.T) {
 	_, err := CheckSite(props{keyMemory: "0", keyDurability: "x"})
 	wantError(t, "first", err, keyMemory)
 	wantError(t, "second", err, keyDurability)
+}
+
+func TestCredentialsStayInTheSiteFile(t *testing.T) {
+	const hidden = "hunter2"
+	for key, value := range map[string]string{
+		keyEtcdPassword: hidden, keyS3AccessKey: hidden, keyS3SecretKey: hidden,
+		keyS3Endpoint: "http://key:" + hidden + "@127.0.0.1",
+	} {
+		_, alone := CheckSite(props{key: value})
+		for layer, err := range map[string]error{"table": ValidateTable(key, value), "system": ValidateSystem(key, value), "site": alone} {
+			if err == nil || strings.Contains(err.Error(), hidden) {
+				t.Errorf("%s in the %s layer: got %v, want a refusal without the value", key, layer, err)
+			}
+		}
+	}
+	for _, d := range definitions {
+		if d.secret && len(Public(props{d.key: hidden})) > 0 {
+			t.Errorf("%s is shown", d.key)
+		}
+	}
 }
