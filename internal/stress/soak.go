@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"tabletd/internal/services"
 	"tabletd/thrift"
 )
 
@@ -201,7 +202,7 @@ func (s *soak) report(began time.Time, news string) {
 func (s *soak) command(ctx context.Context, name string, arguments ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, s.Program, append([]string{name, "--data-dir", filepath.Join(s.Dir, "data")}, arguments...)...)
 	command.Env = append(slices.Clip(s.Env), "TABLETD_SHARED_SECRET="+s.secret)
-	command.SysProcAttr = childAttributes()
+	command.SysProcAttr = services.ChildAttributes()
 	return command
 }
 
