@@ -85,6 +85,7 @@ func guardedCalls(address string) []guardedCall {
 	call(mayWrite, "UpdateAndFlush", table, cellsOf("row=1"))
 	call(mayReshape, "AddSplits Admin.Split", table, byteRows("m"))
 	call(mayReshape, "MergeTablets OfflineTable Admin.Load Admin.Unload", table)
+	call(mayReshape, "Admin.Move", table, "row", address)
 	call(mayAnyone, "OnlineTable", table)
 	for _, method := range []string{"OfflineTable", "Admin.Unload"} {
 		calls = append(calls, guardedCall{methods: "OnlineTable", allowedBy: mayReshape, args: []any{table}, after: method})
@@ -148,6 +149,15 @@ func guardedCalls(address string) []guardedCall {
 			return u.invoke(method, u.Credential, b.ID, "catalog")
 		})
 	}
+	call("S.SYSTEM", "Admin.Servers")
+	session("S.SYSTEM", "", "Admin.Drain", func(u *node) error {
+		// All that can be seen without a cluster is that it gets past the check.
+		err := u.invoke("Admin.Drain", u.Credential, address)
+		if err != nil && strings.Contains(err.Error(), "needs a cluster") {
+			return nil
+		}
+		return err
+	})
 	call("S.SYSTEM", "GetActiveScans GetActiveCompactions", address)
 
 	call("S.CREATE_USER", "CreateLocalUser", "newcomer", "password")

@@ -149,7 +149,7 @@ func (s *Server) start(ctx context.Context, o Options) error {
 
 	tables := manager.New(manager.Options{
 		Catalog: dir.Catalog, Host: host, Registry: o.Registry,
-		Address: s.address, Version: version(), SharedSecret: o.SharedSecret, Logger: o.Logger,
+		Address: s.address, HTTPAddress: s.httpAddress, Version: version(), SharedSecret: o.SharedSecret, Logger: o.Logger,
 	})
 	s.onStop(func(context.Context) error { tables.Close(); return nil })
 	// Calls are taken during recovery, so that no table waits for another's.

@@ -162,6 +162,36 @@ struct Compaction {
   7: i64 entriesWritten
 }
 
+/** One server. The figures of one that is down or does not answer are 0, apart from tablets. */
+struct ServerInfo {
+  /** Its Thrift address. */
+  1: string address
+  2: string httpAddress
+  /** up, draining, not answering, or down. One that is down is listed while tablets wait for it. */
+  3: string state
+  4: bool manager
+  5: string version
+  6: i64 startedMs
+  7: i64 uptimeMs
+  /** Those that it serves or is to load or, if it is down, that wait for it. */
+  8: i32 tablets
+  9: i32 failingTablets
+  10: i64 memoryUsedBytes
+  11: i64 memoryBudgetBytes
+  12: i64 logBytes
+  13: i64 logLimitBytes
+  /** Present if it does not answer. */
+  14: optional string error
+}
+
+/** How a server is drained. */
+struct DrainOptions {
+  /** As in TabletOptions. */
+  1: optional i64 waitMs
+  /** Ends the drain instead, so that the server takes tablets again. */
+  2: optional bool cancel
+}
+
 /** The totals of one server. Counts of events are since it started. */
 struct ServerStatus {
   1: string instanceId
@@ -287,6 +317,21 @@ service TabletAdmin {
 
   /** Returns what is wrong, and the totals of the server and its tables. */
   ServerStatus status(1: binary credential)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Returns the servers, sorted by address. */
+  list<ServerInfo> servers(1: binary credential)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions. */
+  void move(1: binary credential, 2: string table, 3: binary row, 4: string server, 5: i64 waitMs)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Moves all tablets off a server, which gets no more until it restarts, even after a refusal. */
+  void drain(1: binary credential, 2: string server, 3: DrainOptions options = {})
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 

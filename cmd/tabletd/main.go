@@ -38,6 +38,10 @@ type commands struct {
 	Split   splitCommand   `cmd:"" group:"client" help:"Split tablets so that each row ends one."`
 	Config  configCommand  `cmd:"" group:"client" help:"Change, show and check properties."`
 
+	Servers serversCommand `cmd:"" group:"cluster" help:"Show each server's state, tablets, memory and log."`
+	Move    moveCommand    `cmd:"" group:"cluster" help:"Move a tablet to another server."`
+	Drain   drainCommand   `cmd:"" group:"cluster" help:"Move all tablets off a server, so that it can stop unnoticed."`
+
 	Check         checkCommand         `cmd:"" group:"offline" help:"Verify the catalog, the files and the logs, and list orphans."`
 	Salvage       salvageCommand       `cmd:"" group:"offline" help:"Recover what is left of damaged logs, or give up a lost file."`
 	ResetPassword resetPasswordCommand `cmd:"" group:"offline" help:"Set a user's password, from TABLETD_PASSWORD or standard input."`
@@ -66,7 +70,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		kong.Description("A tablet server that speaks Accumulo's Thrift proxy protocol.\n\n"+
 			`Type any byte of a row or a cell as \xNN, and a backslash as \\. `+
 			"Exit codes: 0 done, 1 failed, 2 wrong usage, 3 refused because minor compactions fail."),
-		kong.Groups{"server": "Server:", "client": "With a running server:", "offline": "With the server stopped:", "backup": "Backups:", "testing": "Testing:", "about": "About this program:", "connection": "Connection:"},
+		kong.Groups{"server": "Server:", "client": "With a running server:", "cluster": "With a cluster:", "offline": "With the server stopped:", "backup": "Backups:", "testing": "Testing:", "about": "About this program:", "connection": "Connection:"},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Vars{"data_dir": "./tabletd-data", "address": defaultAddress},
 		kong.WithHyphenPrefixedParameters(true),

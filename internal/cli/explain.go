@@ -42,6 +42,25 @@ func ExplainRefusal(err error, table string) error {
 	return &ExitError{&serverError{refused.Msg, err}, ExitRefused, advice}
 }
 
+// ExplainRefusedDrain is ExplainRefusal for a drain, which tablets of any table can hold up.
+func ExplainRefusedDrain(err error, address string) error {
+	refused, ok := errors.AsType[*admin.Refused](err)
+	if !ok {
+		return err
+	}
+	var advice []string
+	if f := refused.Failure; f != nil {
+		advice = append(advice, "Failing "+status.NewFailure(f).History())
+		if f.Repair != nil {
+			advice = append(advice, "To repair: "+status.RepairCompactions(f, "").String())
+		}
+	}
+	return &ExitError{&serverError{refused.Msg, err}, ExitRefused, append(advice,
+		"To see every tablet that stays, and its repair: tabletd status",
+		"The server is still draining. To end that: tabletd drain --cancel "+status.ShellWord(address),
+		"After the repair, run this command again. With --wait 5m it waits for the repair.")}
+}
+
 // FailureAdvice says how to repair and watch a table. The failure may be nil.
 func FailureAdvice(f *admin.Failure, table string) (advice []string) {
 	if f != nil {

@@ -63,15 +63,35 @@ func drawLine(text string) {
 type Dial func(ctx context.Context, credential []byte) (*thrift.Client, error)
 
 // Watch runs an operation, and shows what is happening to the table's tablets.
-// It looks through a connection of its own, since work keeps the caller's busy.
 func Watch(ctx context.Context, dial Dial, credential []byte, operation, table string, work func() error) error {
+	return watch(ctx, dial, credential, operation+" "+table, work, func(ctx context.Context, client *thrift.Client) (string, error) {
+		tablets, err := client.Admin.Tablets(ctx, credential, table)
+		return describeTablets(tablets), err
+	})
+}
+
+// WatchDrain runs a drain, and shows what is left on the server.
+func WatchDrain(ctx context.Context, dial Dial, credential []byte, address string, work func() error) error {
+	return watch(ctx, dial, credential, "drain "+address, work, func(ctx context.Context, client *thrift.Client) (string, error) {
+		servers, err := client.Admin.Servers(ctx, credential)
+		for _, s := range status.NewServers(servers) {
+			if s.Address == address {
+				return fmt.Sprintf("%s; tablets left %v, failing %s", s.State, s.Tablets, s.Failing()), nil
+			}
+		}
+		return "the server has left", err
+	})
+}
+
+// watch looks through a connection of its own, since work keeps the caller's busy.
+func watch(ctx context.Context, dial Dial, credential []byte, label string, work func() error, look func(context.Context, *thrift.Client) (string, error)) error {
 	var client *thrift.Client
 	defer func() {
 		if client != nil {
 			_ = client.Close() // only read
 		}
 	}()
-	return WithProgress(ctx, operation+" "+table, func(ctx context.Context) string {
+	return WithProgress(ctx, label, func(ctx context.Context) string {
 		ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 		defer cancel()
 		var err error
@@ -80,11 +100,11 @@ func Watch(ctx context.Context, dial Dial, credential []byte, operation, table s
 				return "waiting"
 			}
 		}
-		tablets, err := client.Admin.Tablets(ctx, credential, table)
+		detail, err := look(ctx, client)
 		if err != nil {
 			return "waiting" // the right to operate may come without the right to look
 		}
-		return describeTablets(tablets)
+		return detail
 	}, work)
 }
 

@@ -68,14 +68,27 @@ type Host interface {
 	Compactions() []tserver.Compaction
 }
 
+// Cluster places tablets on servers, which it knows by their Thrift addresses.
+// A wait is as in [Host].
+type Cluster interface {
+	Move(ctx context.Context, table catalog.TableID, row []byte, address string, wait time.Duration) error
+	// Drain marks a server as draining, moves its tablets, and returns the refusal if one stays.
+	Drain(ctx context.Context, address string, wait time.Duration) error
+	Undrain(ctx context.Context, address string) error
+	// Waiting says why no server has a tablet.
+	Waiting(*catalog.Tablet) error
+}
+
 // Options configures a [Manager].
 type Options struct {
-	Catalog  *catalog.Catalog
-	Host     Host
+	Catalog *catalog.Catalog
+	Host    Host
+	// Cluster is nil for an embedded server.
+	Cluster  Cluster
 	Registry *iterator.Registry
-	// Address is this server's Thrift address.
-	Address string
-	Version string
+	// Address is this server's Thrift address, and HTTPAddress that of its status page.
+	Address, HTTPAddress string
+	Version              string
 	// SharedSecret is empty if there is none.
 	SharedSecret string
 	Logger       *slog.Logger
@@ -85,9 +98,11 @@ type Options struct {
 type Manager struct {
 	catalog          *catalog.Catalog
 	host             Host
+	cluster          Cluster
 	registry         *iterator.Registry
 	authenticator    *security.Authenticator
 	address, version string
+	httpAddress      string
 	log              *slog.Logger
 
 	stop       context.CancelFunc
@@ -100,9 +115,11 @@ func New(o Options) *Manager {
 	m := &Manager{
 		catalog:       o.Catalog,
 		host:          o.Host,
+		cluster:       o.Cluster,
 		registry:      o.Registry,
 		authenticator: security.NewAuthenticator(o.SharedSecret, o.Host.Limits().SharedSecretUser),
 		address:       o.Address,
+		httpAddress:   o.HTTPAddress,
 		version:       o.Version,
 		log:           o.Logger,
 		stop:          stop,

@@ -60,6 +60,21 @@ func (h adminHandler) Split(ctx context.Context, credential []byte, table string
 	})
 }
 
+func (h adminHandler) Move(ctx context.Context, credential []byte, table string, row []byte, server string, waitMs int64) error {
+	return h.doWaiting(ctx, credential, waitMs, func(who security.Principal, wait time.Duration) error {
+		return h.manager.Move(ctx, who, table, row, server, wait)
+	})
+}
+
+func (h adminHandler) Drain(ctx context.Context, credential []byte, server string, options *admin.DrainOptions) error {
+	return h.doWaiting(ctx, credential, options.GetWaitMs(), func(who security.Principal, wait time.Duration) error {
+		if options.GetCancel() {
+			return h.manager.Undrain(ctx, who, server)
+		}
+		return h.manager.Drain(ctx, who, server, wait)
+	})
+}
+
 func (h adminHandler) Tablets(ctx context.Context, credential []byte, table string) ([]*admin.TabletInfo, error) {
 	return askAdmin(ctx, h, credential, func(who security.Principal) ([]*admin.TabletInfo, error) {
 		tablets, err := h.manager.Tablets(who, table)

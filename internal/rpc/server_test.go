@@ -108,7 +108,7 @@ func TestEveryCallChecksItsCredentialFirst(t *testing.T) {
 			t.Errorf("%s: %v", method, err)
 		}
 	})
-	if calls != 86+14 {
+	if calls != 86+17 {
 		t.Errorf("%d calls take a credential", calls)
 	}
 }

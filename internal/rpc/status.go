@@ -45,6 +45,28 @@ func (h adminHandler) Status(ctx context.Context, credential []byte) (*admin.Ser
 	})
 }
 
+func (h adminHandler) Servers(ctx context.Context, credential []byte) ([]*admin.ServerInfo, error) {
+	return askAdmin(ctx, h, credential, func(who security.Principal) ([]*admin.ServerInfo, error) {
+		servers, err := h.manager.DescribeServers(ctx, who)
+		return each(servers, serverToAdmin), err
+	})
+}
+
+func serverToAdmin(s manager.Server) *admin.ServerInfo {
+	info := &admin.ServerInfo{
+		Address: s.Address, HttpAddress: s.HTTPAddress, State: s.State, Manager: s.Manager, Version: s.Version,
+		Tablets: int32(s.Tablets), FailingTablets: int32(s.FailingTablets),
+		MemoryUsedBytes: s.MemoryBytes, MemoryBudgetBytes: s.BudgetBytes, LogBytes: s.LogBytes, LogLimitBytes: s.LogLimitBytes,
+	}
+	if !s.Started.IsZero() {
+		info.StartedMs, info.UptimeMs = s.Started.UnixMilli(), max(time.Since(s.Started).Milliseconds(), 0)
+	}
+	if s.Err != nil {
+		info.Error = new(text(s.Err.Error()))
+	}
+	return info
+}
+
 func tableToAdmin(t tserver.TableStatus) *admin.TableStatus {
 	state := "online"
 	switch {

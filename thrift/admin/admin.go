@@ -4582,6 +4582,932 @@ func (p *Compaction) Validate() error {
 	return nil
 }
 
+// One server. The figures of one that is down or does not answer are 0, apart from tablets.
+//
+// Attributes:
+//   - Address: Its Thrift address.
+//   - HttpAddress
+//   - State: up, draining, not answering, or down. One that is down is listed while tablets wait for it.
+//   - Manager
+//   - Version
+//   - StartedMs
+//   - UptimeMs
+//   - Tablets: Those that it serves or is to load or, if it is down, that wait for it.
+//   - FailingTablets
+//   - MemoryUsedBytes
+//   - MemoryBudgetBytes
+//   - LogBytes
+//   - LogLimitBytes
+//   - Error: Present if it does not answer.
+type ServerInfo struct {
+	Address           string  `thrift:"address,1" db:"address" json:"address"`
+	HttpAddress       string  `thrift:"httpAddress,2" db:"httpAddress" json:"httpAddress"`
+	State             string  `thrift:"state,3" db:"state" json:"state"`
+	Manager           bool    `thrift:"manager,4" db:"manager" json:"manager"`
+	Version           string  `thrift:"version,5" db:"version" json:"version"`
+	StartedMs         int64   `thrift:"startedMs,6" db:"startedMs" json:"startedMs"`
+	UptimeMs          int64   `thrift:"uptimeMs,7" db:"uptimeMs" json:"uptimeMs"`
+	Tablets           int32   `thrift:"tablets,8" db:"tablets" json:"tablets"`
+	FailingTablets    int32   `thrift:"failingTablets,9" db:"failingTablets" json:"failingTablets"`
+	MemoryUsedBytes   int64   `thrift:"memoryUsedBytes,10" db:"memoryUsedBytes" json:"memoryUsedBytes"`
+	MemoryBudgetBytes int64   `thrift:"memoryBudgetBytes,11" db:"memoryBudgetBytes" json:"memoryBudgetBytes"`
+	LogBytes          int64   `thrift:"logBytes,12" db:"logBytes" json:"logBytes"`
+	LogLimitBytes     int64   `thrift:"logLimitBytes,13" db:"logLimitBytes" json:"logLimitBytes"`
+	Error             *string `thrift:"error,14" db:"error" json:"error,omitempty"`
+}
+
+func NewServerInfo() *ServerInfo {
+	return &ServerInfo{}
+}
+
+func (p *ServerInfo) GetAddress() string {
+	return p.Address
+}
+
+func (p *ServerInfo) GetHttpAddress() string {
+	return p.HttpAddress
+}
+
+func (p *ServerInfo) GetState() string {
+	return p.State
+}
+
+func (p *ServerInfo) GetManager() bool {
+	return p.Manager
+}
+
+func (p *ServerInfo) GetVersion() string {
+	return p.Version
+}
+
+func (p *ServerInfo) GetStartedMs() int64 {
+	return p.StartedMs
+}
+
+func (p *ServerInfo) GetUptimeMs() int64 {
+	return p.UptimeMs
+}
+
+func (p *ServerInfo) GetTablets() int32 {
+	return p.Tablets
+}
+
+func (p *ServerInfo) GetFailingTablets() int32 {
+	return p.FailingTablets
+}
+
+func (p *ServerInfo) GetMemoryUsedBytes() int64 {
+	return p.MemoryUsedBytes
+}
+
+func (p *ServerInfo) GetMemoryBudgetBytes() int64 {
+	return p.MemoryBudgetBytes
+}
+
+func (p *ServerInfo) GetLogBytes() int64 {
+	return p.LogBytes
+}
+
+func (p *ServerInfo) GetLogLimitBytes() int64 {
+	return p.LogLimitBytes
+}
+
+var ServerInfo_Error_DEFAULT string
+
+func (p *ServerInfo) GetError() string {
+	if !p.IsSetError() {
+		return ServerInfo_Error_DEFAULT
+	}
+	return *p.Error
+}
+
+func (p *ServerInfo) IsSetError() bool {
+	return p.Error != nil
+}
+
+func (p *ServerInfo) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 8:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 9:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField9(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 10:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField10(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 11:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField11(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 12:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField12(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 13:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField13(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 14:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField14(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Address = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.HttpAddress = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.State = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.Manager = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.Version = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.StartedMs = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.UptimeMs = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.Tablets = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField9(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 9: ", err)
+	} else {
+		p.FailingTablets = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField10(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 10: ", err)
+	} else {
+		p.MemoryUsedBytes = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField11(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 11: ", err)
+	} else {
+		p.MemoryBudgetBytes = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField12(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 12: ", err)
+	} else {
+		p.LogBytes = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField13(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 13: ", err)
+	} else {
+		p.LogLimitBytes = v
+	}
+	return nil
+}
+
+func (p *ServerInfo) ReadField14(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 14: ", err)
+	} else {
+		p.Error = &v
+	}
+	return nil
+}
+
+func (p *ServerInfo) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "ServerInfo"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField9(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField10(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField11(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField12(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField13(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField14(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *ServerInfo) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "address", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:address: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Address)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.address (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:address: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "httpAddress", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:httpAddress: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.HttpAddress)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.httpAddress (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:httpAddress: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "state", thrift.STRING, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:state: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.State)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.state (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:state: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "manager", thrift.BOOL, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:manager: ", p), err)
+	}
+	if err := oprot.WriteBool(ctx, bool(p.Manager)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.manager (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:manager: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "version", thrift.STRING, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:version: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Version)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.version (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:version: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "startedMs", thrift.I64, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:startedMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.StartedMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.startedMs (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:startedMs: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "uptimeMs", thrift.I64, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:uptimeMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.UptimeMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.uptimeMs (7) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:uptimeMs: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tablets", thrift.I32, 8); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:tablets: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Tablets)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.tablets (8) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 8:tablets: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField9(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "failingTablets", thrift.I32, 9); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 9:failingTablets: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.FailingTablets)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.failingTablets (9) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 9:failingTablets: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField10(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "memoryUsedBytes", thrift.I64, 10); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 10:memoryUsedBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.MemoryUsedBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.memoryUsedBytes (10) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 10:memoryUsedBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField11(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "memoryBudgetBytes", thrift.I64, 11); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 11:memoryBudgetBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.MemoryBudgetBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.memoryBudgetBytes (11) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 11:memoryBudgetBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField12(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "logBytes", thrift.I64, 12); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 12:logBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.LogBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.logBytes (12) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 12:logBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField13(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "logLimitBytes", thrift.I64, 13); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 13:logLimitBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.LogLimitBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.logLimitBytes (13) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 13:logLimitBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *ServerInfo) writeField14(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetError() {
+		if err := oprot.WriteFieldBegin(ctx, "error", thrift.STRING, 14); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 14:error: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.Error)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.error (14) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 14:error: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *ServerInfo) Equals(other *ServerInfo) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Address != other.Address {
+		return false
+	}
+	if p.HttpAddress != other.HttpAddress {
+		return false
+	}
+	if p.State != other.State {
+		return false
+	}
+	if p.Manager != other.Manager {
+		return false
+	}
+	if p.Version != other.Version {
+		return false
+	}
+	if p.StartedMs != other.StartedMs {
+		return false
+	}
+	if p.UptimeMs != other.UptimeMs {
+		return false
+	}
+	if p.Tablets != other.Tablets {
+		return false
+	}
+	if p.FailingTablets != other.FailingTablets {
+		return false
+	}
+	if p.MemoryUsedBytes != other.MemoryUsedBytes {
+		return false
+	}
+	if p.MemoryBudgetBytes != other.MemoryBudgetBytes {
+		return false
+	}
+	if p.LogBytes != other.LogBytes {
+		return false
+	}
+	if p.LogLimitBytes != other.LogLimitBytes {
+		return false
+	}
+	if p.Error != other.Error {
+		if p.Error == nil || other.Error == nil {
+			return false
+		}
+		if (*p.Error) != (*other.Error) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *ServerInfo) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("ServerInfo(%+v)", *p)
+}
+
+func (p *ServerInfo) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.ServerInfo",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*ServerInfo)(nil)
+
+func (p *ServerInfo) Validate() error {
+	return nil
+}
+
+// How a server is drained.
+//
+// Attributes:
+//   - WaitMs: As in TabletOptions.
+//   - Cancel: Ends the drain instead, so that the server takes tablets again.
+type DrainOptions struct {
+	WaitMs *int64 `thrift:"waitMs,1" db:"waitMs" json:"waitMs,omitempty"`
+	Cancel *bool  `thrift:"cancel,2" db:"cancel" json:"cancel,omitempty"`
+}
+
+func NewDrainOptions() *DrainOptions {
+	return &DrainOptions{}
+}
+
+var DrainOptions_WaitMs_DEFAULT int64
+
+func (p *DrainOptions) GetWaitMs() int64 {
+	if !p.IsSetWaitMs() {
+		return DrainOptions_WaitMs_DEFAULT
+	}
+	return *p.WaitMs
+}
+
+var DrainOptions_Cancel_DEFAULT bool
+
+func (p *DrainOptions) GetCancel() bool {
+	if !p.IsSetCancel() {
+		return DrainOptions_Cancel_DEFAULT
+	}
+	return *p.Cancel
+}
+
+func (p *DrainOptions) IsSetWaitMs() bool {
+	return p.WaitMs != nil
+}
+
+func (p *DrainOptions) IsSetCancel() bool {
+	return p.Cancel != nil
+}
+
+func (p *DrainOptions) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *DrainOptions) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.WaitMs = &v
+	}
+	return nil
+}
+
+func (p *DrainOptions) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Cancel = &v
+	}
+	return nil
+}
+
+func (p *DrainOptions) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "DrainOptions"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *DrainOptions) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetWaitMs() {
+		if err := oprot.WriteFieldBegin(ctx, "waitMs", thrift.I64, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:waitMs: ", p), err)
+		}
+		if err := oprot.WriteI64(ctx, int64(*p.WaitMs)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.waitMs (1) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:waitMs: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *DrainOptions) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetCancel() {
+		if err := oprot.WriteFieldBegin(ctx, "cancel", thrift.BOOL, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:cancel: ", p), err)
+		}
+		if err := oprot.WriteBool(ctx, bool(*p.Cancel)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.cancel (2) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:cancel: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *DrainOptions) Equals(other *DrainOptions) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.WaitMs != other.WaitMs {
+		if p.WaitMs == nil || other.WaitMs == nil {
+			return false
+		}
+		if (*p.WaitMs) != (*other.WaitMs) {
+			return false
+		}
+	}
+	if p.Cancel != other.Cancel {
+		if p.Cancel == nil || other.Cancel == nil {
+			return false
+		}
+		if (*p.Cancel) != (*other.Cancel) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *DrainOptions) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("DrainOptions(%+v)", *p)
+}
+
+func (p *DrainOptions) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.DrainOptions",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*DrainOptions)(nil)
+
+func (p *DrainOptions) Validate() error {
+	return nil
+}
+
 // The totals of one server. Counts of events are since it started.
 //
 // Attributes:
@@ -7178,6 +8104,30 @@ type TabletAdmin interface {
 	//  - Credential
 	//
 	Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error)
+	// Returns the servers, sorted by address.
+	//
+	// Parameters:
+	//  - Credential
+	//
+	Servers(ctx context.Context, credential []byte) (_r []*ServerInfo, _err error)
+	// Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Table
+	//  - Row
+	//  - Server
+	//  - WaitMs
+	//
+	Move(ctx context.Context, credential []byte, table string, row []byte, server string, waitMs int64) (_err error)
+	// Moves all tablets off a server, which gets no more until it restarts, even after a refusal.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Server
+	//  - Options
+	//
+	Drain(ctx context.Context, credential []byte, server string, options *DrainOptions) (_err error)
 	// Pins the instance as it is now. It needs no flush, and holds no write back.
 	//
 	// Parameters:
@@ -7539,15 +8489,15 @@ func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "status failed: unknown result")
 }
 
-// Pins the instance as it is now. It needs no flush, and holds no write back.
+// Returns the servers, sorted by address.
 //
 // Parameters:
 //   - Credential
-func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
-	var _args60 TabletAdminBeginBackupArgs
+func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r []*ServerInfo, _err error) {
+	var _args60 TabletAdminServersArgs
 	_args60.Credential = credential
-	var _result62 TabletAdminBeginBackupResult
-	_, _err = p.Client_().Call(ctx, "beginBackup", &_args60, &_result62)
+	var _result62 TabletAdminServersResult
+	_, _err = p.Client_().Call(ctx, "servers", &_args60, &_result62)
 	if _err != nil {
 		return
 	}
@@ -7564,8 +8514,104 @@ func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) 
 		return _r, _result62.Unavailable
 	}
 
-	if _ret63 := _result62.GetSuccess(); _ret63 != nil {
-		return _ret63, nil
+	return _result62.GetSuccess(), nil
+}
+
+// Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions.
+//
+// Parameters:
+//   - Credential
+//   - Table
+//   - Row
+//   - Server
+//   - WaitMs
+func (p *TabletAdminClient) Move(ctx context.Context, credential []byte, table string, row []byte, server string, waitMs int64) (_err error) {
+	var _args63 TabletAdminMoveArgs
+	_args63.Credential = credential
+	_args63.Table = table
+	_args63.Row = row
+	_args63.Server = server
+	_args63.WaitMs = waitMs
+	var _result65 TabletAdminMoveResult
+	_, _err = p.Client_().Call(ctx, "move", &_args63, &_result65)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result65.Refused != nil:
+		return _result65.Refused
+	case _result65.NotFound != nil:
+		return _result65.NotFound
+	case _result65.Denied != nil:
+		return _result65.Denied
+	case _result65.InvalidArgument != nil:
+		return _result65.InvalidArgument
+	case _result65.Unavailable != nil:
+		return _result65.Unavailable
+	}
+
+	return nil
+}
+
+// Moves all tablets off a server, which gets no more until it restarts, even after a refusal.
+//
+// Parameters:
+//   - Credential
+//   - Server
+//   - Options
+func (p *TabletAdminClient) Drain(ctx context.Context, credential []byte, server string, options *DrainOptions) (_err error) {
+	var _args66 TabletAdminDrainArgs
+	_args66.Credential = credential
+	_args66.Server = server
+	_args66.Options = options
+	var _result68 TabletAdminDrainResult
+	_, _err = p.Client_().Call(ctx, "drain", &_args66, &_result68)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result68.Refused != nil:
+		return _result68.Refused
+	case _result68.NotFound != nil:
+		return _result68.NotFound
+	case _result68.Denied != nil:
+		return _result68.Denied
+	case _result68.InvalidArgument != nil:
+		return _result68.InvalidArgument
+	case _result68.Unavailable != nil:
+		return _result68.Unavailable
+	}
+
+	return nil
+}
+
+// Pins the instance as it is now. It needs no flush, and holds no write back.
+//
+// Parameters:
+//   - Credential
+func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
+	var _args69 TabletAdminBeginBackupArgs
+	_args69.Credential = credential
+	var _result71 TabletAdminBeginBackupResult
+	_, _err = p.Client_().Call(ctx, "beginBackup", &_args69, &_result71)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result71.Refused != nil:
+		return _r, _result71.Refused
+	case _result71.NotFound != nil:
+		return _r, _result71.NotFound
+	case _result71.Denied != nil:
+		return _r, _result71.Denied
+	case _result71.InvalidArgument != nil:
+		return _r, _result71.InvalidArgument
+	case _result71.Unavailable != nil:
+		return _r, _result71.Unavailable
+	}
+
+	if _ret72 := _result71.GetSuccess(); _ret72 != nil {
+		return _ret72, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "beginBackup failed: unknown result")
 }
@@ -7577,29 +8623,29 @@ func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) 
 //   - Backup
 //   - Piece
 func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error) {
-	var _args64 TabletAdminChecksumBackupPieceArgs
-	_args64.Credential = credential
-	_args64.Backup = backup
-	_args64.Piece = piece
-	var _result66 TabletAdminChecksumBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args64, &_result66)
+	var _args73 TabletAdminChecksumBackupPieceArgs
+	_args73.Credential = credential
+	_args73.Backup = backup
+	_args73.Piece = piece
+	var _result75 TabletAdminChecksumBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args73, &_result75)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result66.Refused != nil:
-		return _r, _result66.Refused
-	case _result66.NotFound != nil:
-		return _r, _result66.NotFound
-	case _result66.Denied != nil:
-		return _r, _result66.Denied
-	case _result66.InvalidArgument != nil:
-		return _r, _result66.InvalidArgument
-	case _result66.Unavailable != nil:
-		return _r, _result66.Unavailable
+	case _result75.Refused != nil:
+		return _r, _result75.Refused
+	case _result75.NotFound != nil:
+		return _r, _result75.NotFound
+	case _result75.Denied != nil:
+		return _r, _result75.Denied
+	case _result75.InvalidArgument != nil:
+		return _r, _result75.InvalidArgument
+	case _result75.Unavailable != nil:
+		return _r, _result75.Unavailable
 	}
 
-	return _result66.GetSuccess(), nil
+	return _result75.GetSuccess(), nil
 }
 
 // Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
@@ -7611,31 +8657,31 @@ func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential 
 //   - Offset
 //   - Length
 func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error) {
-	var _args67 TabletAdminReadBackupPieceArgs
-	_args67.Credential = credential
-	_args67.Backup = backup
-	_args67.Piece = piece
-	_args67.Offset = offset
-	_args67.Length = length
-	var _result69 TabletAdminReadBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args67, &_result69)
+	var _args76 TabletAdminReadBackupPieceArgs
+	_args76.Credential = credential
+	_args76.Backup = backup
+	_args76.Piece = piece
+	_args76.Offset = offset
+	_args76.Length = length
+	var _result78 TabletAdminReadBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args76, &_result78)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result69.Refused != nil:
-		return _r, _result69.Refused
-	case _result69.NotFound != nil:
-		return _r, _result69.NotFound
-	case _result69.Denied != nil:
-		return _r, _result69.Denied
-	case _result69.InvalidArgument != nil:
-		return _r, _result69.InvalidArgument
-	case _result69.Unavailable != nil:
-		return _r, _result69.Unavailable
+	case _result78.Refused != nil:
+		return _r, _result78.Refused
+	case _result78.NotFound != nil:
+		return _r, _result78.NotFound
+	case _result78.Denied != nil:
+		return _r, _result78.Denied
+	case _result78.InvalidArgument != nil:
+		return _r, _result78.InvalidArgument
+	case _result78.Unavailable != nil:
+		return _r, _result78.Unavailable
 	}
 
-	return _result69.GetSuccess(), nil
+	return _result78.GetSuccess(), nil
 }
 
 // Gives up the pieces under wal/, so that the server can free their space.
@@ -7644,25 +8690,25 @@ func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []by
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args70 TabletAdminReleaseBackupLogsArgs
-	_args70.Credential = credential
-	_args70.Backup = backup
-	var _result72 TabletAdminReleaseBackupLogsResult
-	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args70, &_result72)
+	var _args79 TabletAdminReleaseBackupLogsArgs
+	_args79.Credential = credential
+	_args79.Backup = backup
+	var _result81 TabletAdminReleaseBackupLogsResult
+	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args79, &_result81)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result72.Refused != nil:
-		return _result72.Refused
-	case _result72.NotFound != nil:
-		return _result72.NotFound
-	case _result72.Denied != nil:
-		return _result72.Denied
-	case _result72.InvalidArgument != nil:
-		return _result72.InvalidArgument
-	case _result72.Unavailable != nil:
-		return _result72.Unavailable
+	case _result81.Refused != nil:
+		return _result81.Refused
+	case _result81.NotFound != nil:
+		return _result81.NotFound
+	case _result81.Denied != nil:
+		return _result81.Denied
+	case _result81.InvalidArgument != nil:
+		return _result81.InvalidArgument
+	case _result81.Unavailable != nil:
+		return _result81.Unavailable
 	}
 
 	return nil
@@ -7674,25 +8720,25 @@ func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) EndBackup(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args73 TabletAdminEndBackupArgs
-	_args73.Credential = credential
-	_args73.Backup = backup
-	var _result75 TabletAdminEndBackupResult
-	_, _err = p.Client_().Call(ctx, "endBackup", &_args73, &_result75)
+	var _args82 TabletAdminEndBackupArgs
+	_args82.Credential = credential
+	_args82.Backup = backup
+	var _result84 TabletAdminEndBackupResult
+	_, _err = p.Client_().Call(ctx, "endBackup", &_args82, &_result84)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result75.Refused != nil:
-		return _result75.Refused
-	case _result75.NotFound != nil:
-		return _result75.NotFound
-	case _result75.Denied != nil:
-		return _result75.Denied
-	case _result75.InvalidArgument != nil:
-		return _result75.InvalidArgument
-	case _result75.Unavailable != nil:
-		return _result75.Unavailable
+	case _result84.Refused != nil:
+		return _result84.Refused
+	case _result84.NotFound != nil:
+		return _result84.NotFound
+	case _result84.Denied != nil:
+		return _result84.Denied
+	case _result84.InvalidArgument != nil:
+		return _result84.InvalidArgument
+	case _result84.Unavailable != nil:
+		return _result84.Unavailable
 	}
 
 	return nil
@@ -7718,22 +8764,25 @@ func (p *TabletAdminProcessor) ProcessorMap() map[string]thrift.TProcessorFuncti
 
 func NewTabletAdminProcessor(handler TabletAdmin) *TabletAdminProcessor {
 
-	self76 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
-	self76.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
-	self76.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
-	self76.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
-	self76.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
-	self76.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
-	self76.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
-	self76.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
-	self76.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
-	self76.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
-	self76.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
-	self76.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
-	self76.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
-	self76.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
-	self76.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
-	return self76
+	self85 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
+	self85.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
+	self85.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
+	self85.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
+	self85.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
+	self85.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
+	self85.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
+	self85.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
+	self85.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
+	self85.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
+	self85.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
+	self85.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
+	self85.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
+	self85.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
+	self85.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
+	self85.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
+	self85.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
+	self85.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
+	return self85
 }
 
 func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
@@ -7746,12 +8795,12 @@ func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.
 	}
 	iprot.Skip(ctx, thrift.STRUCT)
 	iprot.ReadMessageEnd(ctx)
-	x77 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
+	x86 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
 	oprot.WriteMessageBegin(ctx, name, thrift.EXCEPTION, seqId)
-	x77.Write(ctx, oprot)
+	x86.Write(ctx, oprot)
 	oprot.WriteMessageEnd(ctx)
 	oprot.Flush(ctx)
-	return false, x77
+	return false, x86
 }
 
 type tabletAdminProcessorTablets struct {
@@ -7759,7 +8808,7 @@ type tabletAdminProcessorTablets struct {
 }
 
 func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err78 thrift.TException
+	var _write_err87 thrift.TException
 	args := NewTabletAdminTabletsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -7801,22 +8850,22 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc79 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
+			_exc88 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err78 = thrift.WrapTException(err2)
+				_write_err87 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc79.Write(ctx, oprot); _write_err78 == nil && err2 != nil {
-				_write_err78 = thrift.WrapTException(err2)
+			if err2 := _exc88.Write(ctx, oprot); _write_err87 == nil && err2 != nil {
+				_write_err87 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err78 == nil && err2 != nil {
-				_write_err78 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err87 == nil && err2 != nil {
+				_write_err87 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err78 == nil && err2 != nil {
-				_write_err78 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err87 == nil && err2 != nil {
+				_write_err87 = thrift.WrapTException(err2)
 			}
-			if _write_err78 != nil {
+			if _write_err87 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err78,
+					WriteError:    _write_err87,
 					EndpointError: err,
 				}
 			}
@@ -7829,20 +8878,20 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.REPLY, seqId); err2 != nil {
-		_write_err78 = thrift.WrapTException(err2)
+		_write_err87 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err78 == nil && err2 != nil {
-		_write_err78 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err87 == nil && err2 != nil {
+		_write_err87 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err78 == nil && err2 != nil {
-		_write_err78 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err87 == nil && err2 != nil {
+		_write_err87 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err78 == nil && err2 != nil {
-		_write_err78 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err87 == nil && err2 != nil {
+		_write_err87 = thrift.WrapTException(err2)
 	}
-	if _write_err78 != nil {
+	if _write_err87 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err78,
+			WriteError:    _write_err87,
 			EndpointError: err,
 		}
 	}
@@ -7854,7 +8903,7 @@ type tabletAdminProcessorFlush struct {
 }
 
 func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err80 thrift.TException
+	var _write_err89 thrift.TException
 	args := NewTabletAdminFlushArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -7897,22 +8946,22 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc81 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
+			_exc90 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err80 = thrift.WrapTException(err2)
+				_write_err89 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc81.Write(ctx, oprot); _write_err80 == nil && err2 != nil {
-				_write_err80 = thrift.WrapTException(err2)
+			if err2 := _exc90.Write(ctx, oprot); _write_err89 == nil && err2 != nil {
+				_write_err89 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err80 == nil && err2 != nil {
-				_write_err80 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err89 == nil && err2 != nil {
+				_write_err89 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err80 == nil && err2 != nil {
-				_write_err80 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err89 == nil && err2 != nil {
+				_write_err89 = thrift.WrapTException(err2)
 			}
-			if _write_err80 != nil {
+			if _write_err89 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err80,
+					WriteError:    _write_err89,
 					EndpointError: err,
 				}
 			}
@@ -7920,20 +8969,20 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.REPLY, seqId); err2 != nil {
-		_write_err80 = thrift.WrapTException(err2)
+		_write_err89 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err80 == nil && err2 != nil {
-		_write_err80 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err89 == nil && err2 != nil {
+		_write_err89 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err80 == nil && err2 != nil {
-		_write_err80 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err89 == nil && err2 != nil {
+		_write_err89 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err80 == nil && err2 != nil {
-		_write_err80 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err89 == nil && err2 != nil {
+		_write_err89 = thrift.WrapTException(err2)
 	}
-	if _write_err80 != nil {
+	if _write_err89 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err80,
+			WriteError:    _write_err89,
 			EndpointError: err,
 		}
 	}
@@ -7945,7 +8994,7 @@ type tabletAdminProcessorUnload struct {
 }
 
 func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err82 thrift.TException
+	var _write_err91 thrift.TException
 	args := NewTabletAdminUnloadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -7988,22 +9037,22 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc83 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
+			_exc92 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err82 = thrift.WrapTException(err2)
+				_write_err91 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc83.Write(ctx, oprot); _write_err82 == nil && err2 != nil {
-				_write_err82 = thrift.WrapTException(err2)
+			if err2 := _exc92.Write(ctx, oprot); _write_err91 == nil && err2 != nil {
+				_write_err91 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err82 == nil && err2 != nil {
-				_write_err82 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err91 == nil && err2 != nil {
+				_write_err91 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err82 == nil && err2 != nil {
-				_write_err82 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err91 == nil && err2 != nil {
+				_write_err91 = thrift.WrapTException(err2)
 			}
-			if _write_err82 != nil {
+			if _write_err91 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err82,
+					WriteError:    _write_err91,
 					EndpointError: err,
 				}
 			}
@@ -8011,20 +9060,20 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.REPLY, seqId); err2 != nil {
-		_write_err82 = thrift.WrapTException(err2)
+		_write_err91 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err82 == nil && err2 != nil {
-		_write_err82 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err91 == nil && err2 != nil {
+		_write_err91 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err82 == nil && err2 != nil {
-		_write_err82 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err91 == nil && err2 != nil {
+		_write_err91 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err82 == nil && err2 != nil {
-		_write_err82 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err91 == nil && err2 != nil {
+		_write_err91 = thrift.WrapTException(err2)
 	}
-	if _write_err82 != nil {
+	if _write_err91 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err82,
+			WriteError:    _write_err91,
 			EndpointError: err,
 		}
 	}
@@ -8036,7 +9085,7 @@ type tabletAdminProcessorLoad struct {
 }
 
 func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err84 thrift.TException
+	var _write_err93 thrift.TException
 	args := NewTabletAdminLoadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -8079,22 +9128,22 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc85 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
+			_exc94 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err84 = thrift.WrapTException(err2)
+				_write_err93 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc85.Write(ctx, oprot); _write_err84 == nil && err2 != nil {
-				_write_err84 = thrift.WrapTException(err2)
+			if err2 := _exc94.Write(ctx, oprot); _write_err93 == nil && err2 != nil {
+				_write_err93 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err84 == nil && err2 != nil {
-				_write_err84 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err93 == nil && err2 != nil {
+				_write_err93 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err84 == nil && err2 != nil {
-				_write_err84 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err93 == nil && err2 != nil {
+				_write_err93 = thrift.WrapTException(err2)
 			}
-			if _write_err84 != nil {
+			if _write_err93 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err84,
+					WriteError:    _write_err93,
 					EndpointError: err,
 				}
 			}
@@ -8102,20 +9151,20 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.REPLY, seqId); err2 != nil {
-		_write_err84 = thrift.WrapTException(err2)
+		_write_err93 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err84 == nil && err2 != nil {
-		_write_err84 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err93 == nil && err2 != nil {
+		_write_err93 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err84 == nil && err2 != nil {
-		_write_err84 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err93 == nil && err2 != nil {
+		_write_err93 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err84 == nil && err2 != nil {
-		_write_err84 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err93 == nil && err2 != nil {
+		_write_err93 = thrift.WrapTException(err2)
 	}
-	if _write_err84 != nil {
+	if _write_err93 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err84,
+			WriteError:    _write_err93,
 			EndpointError: err,
 		}
 	}
@@ -8127,7 +9176,7 @@ type tabletAdminProcessorSplit struct {
 }
 
 func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err86 thrift.TException
+	var _write_err95 thrift.TException
 	args := NewTabletAdminSplitArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -8169,22 +9218,22 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc87 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
+			_exc96 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err86 = thrift.WrapTException(err2)
+				_write_err95 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc87.Write(ctx, oprot); _write_err86 == nil && err2 != nil {
-				_write_err86 = thrift.WrapTException(err2)
+			if err2 := _exc96.Write(ctx, oprot); _write_err95 == nil && err2 != nil {
+				_write_err95 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err86 == nil && err2 != nil {
-				_write_err86 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err95 == nil && err2 != nil {
+				_write_err95 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err86 == nil && err2 != nil {
-				_write_err86 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err95 == nil && err2 != nil {
+				_write_err95 = thrift.WrapTException(err2)
 			}
-			if _write_err86 != nil {
+			if _write_err95 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err86,
+					WriteError:    _write_err95,
 					EndpointError: err,
 				}
 			}
@@ -8192,20 +9241,20 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.REPLY, seqId); err2 != nil {
-		_write_err86 = thrift.WrapTException(err2)
+		_write_err95 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err86 == nil && err2 != nil {
-		_write_err86 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err95 == nil && err2 != nil {
+		_write_err95 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err86 == nil && err2 != nil {
-		_write_err86 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err95 == nil && err2 != nil {
+		_write_err95 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err86 == nil && err2 != nil {
-		_write_err86 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err95 == nil && err2 != nil {
+		_write_err95 = thrift.WrapTException(err2)
 	}
-	if _write_err86 != nil {
+	if _write_err95 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err86,
+			WriteError:    _write_err95,
 			EndpointError: err,
 		}
 	}
@@ -8217,7 +9266,7 @@ type tabletAdminProcessorUpdateConfig struct {
 }
 
 func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err88 thrift.TException
+	var _write_err97 thrift.TException
 	args := NewTabletAdminUpdateConfigArgs()
 	args.Scope = &ConfigScope{}
 	args.Change = &ConfigChange{}
@@ -8261,22 +9310,22 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 					}
 				}
 			}
-			_exc89 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
+			_exc98 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err88 = thrift.WrapTException(err2)
+				_write_err97 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc89.Write(ctx, oprot); _write_err88 == nil && err2 != nil {
-				_write_err88 = thrift.WrapTException(err2)
+			if err2 := _exc98.Write(ctx, oprot); _write_err97 == nil && err2 != nil {
+				_write_err97 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err88 == nil && err2 != nil {
-				_write_err88 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err97 == nil && err2 != nil {
+				_write_err97 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err88 == nil && err2 != nil {
-				_write_err88 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err97 == nil && err2 != nil {
+				_write_err97 = thrift.WrapTException(err2)
 			}
-			if _write_err88 != nil {
+			if _write_err97 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err88,
+					WriteError:    _write_err97,
 					EndpointError: err,
 				}
 			}
@@ -8284,20 +9333,20 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err88 = thrift.WrapTException(err2)
+		_write_err97 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err88 == nil && err2 != nil {
-		_write_err88 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err97 == nil && err2 != nil {
+		_write_err97 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err88 == nil && err2 != nil {
-		_write_err88 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err97 == nil && err2 != nil {
+		_write_err97 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err88 == nil && err2 != nil {
-		_write_err88 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err97 == nil && err2 != nil {
+		_write_err97 = thrift.WrapTException(err2)
 	}
-	if _write_err88 != nil {
+	if _write_err97 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err88,
+			WriteError:    _write_err97,
 			EndpointError: err,
 		}
 	}
@@ -8309,7 +9358,7 @@ type tabletAdminProcessorGetConfig struct {
 }
 
 func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err90 thrift.TException
+	var _write_err99 thrift.TException
 	args := NewTabletAdminGetConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -8352,22 +9401,22 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc91 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
+			_exc100 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err90 = thrift.WrapTException(err2)
+				_write_err99 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc91.Write(ctx, oprot); _write_err90 == nil && err2 != nil {
-				_write_err90 = thrift.WrapTException(err2)
+			if err2 := _exc100.Write(ctx, oprot); _write_err99 == nil && err2 != nil {
+				_write_err99 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err90 == nil && err2 != nil {
-				_write_err90 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err99 == nil && err2 != nil {
+				_write_err99 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err90 == nil && err2 != nil {
-				_write_err90 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err99 == nil && err2 != nil {
+				_write_err99 = thrift.WrapTException(err2)
 			}
-			if _write_err90 != nil {
+			if _write_err99 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err90,
+					WriteError:    _write_err99,
 					EndpointError: err,
 				}
 			}
@@ -8377,20 +9426,20 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err90 = thrift.WrapTException(err2)
+		_write_err99 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err90 == nil && err2 != nil {
-		_write_err90 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err99 == nil && err2 != nil {
+		_write_err99 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err90 == nil && err2 != nil {
-		_write_err90 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err99 == nil && err2 != nil {
+		_write_err99 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err90 == nil && err2 != nil {
-		_write_err90 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err99 == nil && err2 != nil {
+		_write_err99 = thrift.WrapTException(err2)
 	}
-	if _write_err90 != nil {
+	if _write_err99 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err90,
+			WriteError:    _write_err99,
 			EndpointError: err,
 		}
 	}
@@ -8402,7 +9451,7 @@ type tabletAdminProcessorCheckConfig struct {
 }
 
 func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err92 thrift.TException
+	var _write_err101 thrift.TException
 	args := NewTabletAdminCheckConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -8445,22 +9494,22 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc93 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
+			_exc102 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err92 = thrift.WrapTException(err2)
+				_write_err101 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc93.Write(ctx, oprot); _write_err92 == nil && err2 != nil {
-				_write_err92 = thrift.WrapTException(err2)
+			if err2 := _exc102.Write(ctx, oprot); _write_err101 == nil && err2 != nil {
+				_write_err101 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err92 == nil && err2 != nil {
-				_write_err92 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err101 == nil && err2 != nil {
+				_write_err101 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err92 == nil && err2 != nil {
-				_write_err92 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err101 == nil && err2 != nil {
+				_write_err101 = thrift.WrapTException(err2)
 			}
-			if _write_err92 != nil {
+			if _write_err101 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err92,
+					WriteError:    _write_err101,
 					EndpointError: err,
 				}
 			}
@@ -8473,20 +9522,20 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err92 = thrift.WrapTException(err2)
+		_write_err101 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err92 == nil && err2 != nil {
-		_write_err92 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err101 == nil && err2 != nil {
+		_write_err101 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err92 == nil && err2 != nil {
-		_write_err92 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err101 == nil && err2 != nil {
+		_write_err101 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err92 == nil && err2 != nil {
-		_write_err92 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err101 == nil && err2 != nil {
+		_write_err101 = thrift.WrapTException(err2)
 	}
-	if _write_err92 != nil {
+	if _write_err101 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err92,
+			WriteError:    _write_err101,
 			EndpointError: err,
 		}
 	}
@@ -8498,7 +9547,7 @@ type tabletAdminProcessorStatus struct {
 }
 
 func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err94 thrift.TException
+	var _write_err103 thrift.TException
 	args := NewTabletAdminStatusArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -8540,22 +9589,22 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc95 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
+			_exc104 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err94 = thrift.WrapTException(err2)
+				_write_err103 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc95.Write(ctx, oprot); _write_err94 == nil && err2 != nil {
-				_write_err94 = thrift.WrapTException(err2)
+			if err2 := _exc104.Write(ctx, oprot); _write_err103 == nil && err2 != nil {
+				_write_err103 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err94 == nil && err2 != nil {
-				_write_err94 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err103 == nil && err2 != nil {
+				_write_err103 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err94 == nil && err2 != nil {
-				_write_err94 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err103 == nil && err2 != nil {
+				_write_err103 = thrift.WrapTException(err2)
 			}
-			if _write_err94 != nil {
+			if _write_err103 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err94,
+					WriteError:    _write_err103,
 					EndpointError: err,
 				}
 			}
@@ -8565,20 +9614,296 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.REPLY, seqId); err2 != nil {
-		_write_err94 = thrift.WrapTException(err2)
+		_write_err103 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err94 == nil && err2 != nil {
-		_write_err94 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err103 == nil && err2 != nil {
+		_write_err103 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err94 == nil && err2 != nil {
-		_write_err94 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err103 == nil && err2 != nil {
+		_write_err103 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err94 == nil && err2 != nil {
-		_write_err94 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err103 == nil && err2 != nil {
+		_write_err103 = thrift.WrapTException(err2)
 	}
-	if _write_err94 != nil {
+	if _write_err103 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err94,
+			WriteError:    _write_err103,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorServers struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err105 thrift.TException
+	args := NewTabletAdminServersArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "servers", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminServersResult{}
+	if retval, err2 := p.handler.Servers(ctx, args.Credential); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc106 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err105 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc106.Write(ctx, oprot); _write_err105 == nil && err2 != nil {
+				_write_err105 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err105 == nil && err2 != nil {
+				_write_err105 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err105 == nil && err2 != nil {
+				_write_err105 = thrift.WrapTException(err2)
+			}
+			if _write_err105 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err105,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+		if retval == nil {
+			result.Success = []*ServerInfo{}
+		}
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.REPLY, seqId); err2 != nil {
+		_write_err105 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err105 == nil && err2 != nil {
+		_write_err105 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err105 == nil && err2 != nil {
+		_write_err105 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err105 == nil && err2 != nil {
+		_write_err105 = thrift.WrapTException(err2)
+	}
+	if _write_err105 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err105,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorMove struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err107 thrift.TException
+	args := NewTabletAdminMoveArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "move", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminMoveResult{}
+	if err2 := p.handler.Move(ctx, args.Credential, args.Table, args.Row, args.Server, args.WaitMs); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc108 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err107 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc108.Write(ctx, oprot); _write_err107 == nil && err2 != nil {
+				_write_err107 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err107 == nil && err2 != nil {
+				_write_err107 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err107 == nil && err2 != nil {
+				_write_err107 = thrift.WrapTException(err2)
+			}
+			if _write_err107 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err107,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.REPLY, seqId); err2 != nil {
+		_write_err107 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err107 == nil && err2 != nil {
+		_write_err107 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err107 == nil && err2 != nil {
+		_write_err107 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err107 == nil && err2 != nil {
+		_write_err107 = thrift.WrapTException(err2)
+	}
+	if _write_err107 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err107,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorDrain struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err109 thrift.TException
+	args := NewTabletAdminDrainArgs()
+	args.Options = &DrainOptions{}
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "drain", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminDrainResult{}
+	if err2 := p.handler.Drain(ctx, args.Credential, args.Server, args.Options); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc110 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc110.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
+			}
+			if _write_err109 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err109,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.REPLY, seqId); err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
+	}
+	if _write_err109 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err109,
 			EndpointError: err,
 		}
 	}
@@ -8590,7 +9915,7 @@ type tabletAdminProcessorBeginBackup struct {
 }
 
 func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err96 thrift.TException
+	var _write_err111 thrift.TException
 	args := NewTabletAdminBeginBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -8632,22 +9957,22 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc97 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
+			_exc112 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err96 = thrift.WrapTException(err2)
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc97.Write(ctx, oprot); _write_err96 == nil && err2 != nil {
-				_write_err96 = thrift.WrapTException(err2)
+			if err2 := _exc112.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err96 == nil && err2 != nil {
-				_write_err96 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err96 == nil && err2 != nil {
-				_write_err96 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if _write_err96 != nil {
+			if _write_err111 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err96,
+					WriteError:    _write_err111,
 					EndpointError: err,
 				}
 			}
@@ -8657,20 +9982,20 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err96 = thrift.WrapTException(err2)
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err96 == nil && err2 != nil {
-		_write_err96 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err96 == nil && err2 != nil {
-		_write_err96 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err96 == nil && err2 != nil {
-		_write_err96 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if _write_err96 != nil {
+	if _write_err111 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err96,
+			WriteError:    _write_err111,
 			EndpointError: err,
 		}
 	}
@@ -8682,7 +10007,7 @@ type tabletAdminProcessorChecksumBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err98 thrift.TException
+	var _write_err113 thrift.TException
 	args := NewTabletAdminChecksumBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -8724,22 +10049,22 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 					}
 				}
 			}
-			_exc99 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
+			_exc114 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err98 = thrift.WrapTException(err2)
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc99.Write(ctx, oprot); _write_err98 == nil && err2 != nil {
-				_write_err98 = thrift.WrapTException(err2)
+			if err2 := _exc114.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err98 == nil && err2 != nil {
-				_write_err98 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err98 == nil && err2 != nil {
-				_write_err98 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if _write_err98 != nil {
+			if _write_err113 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err98,
+					WriteError:    _write_err113,
 					EndpointError: err,
 				}
 			}
@@ -8749,20 +10074,20 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err98 = thrift.WrapTException(err2)
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err98 == nil && err2 != nil {
-		_write_err98 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err98 == nil && err2 != nil {
-		_write_err98 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err98 == nil && err2 != nil {
-		_write_err98 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if _write_err98 != nil {
+	if _write_err113 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err98,
+			WriteError:    _write_err113,
 			EndpointError: err,
 		}
 	}
@@ -8774,7 +10099,7 @@ type tabletAdminProcessorReadBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err100 thrift.TException
+	var _write_err115 thrift.TException
 	args := NewTabletAdminReadBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -8816,22 +10141,22 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 					}
 				}
 			}
-			_exc101 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
+			_exc116 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err100 = thrift.WrapTException(err2)
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc101.Write(ctx, oprot); _write_err100 == nil && err2 != nil {
-				_write_err100 = thrift.WrapTException(err2)
+			if err2 := _exc116.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err100 == nil && err2 != nil {
-				_write_err100 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err100 == nil && err2 != nil {
-				_write_err100 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if _write_err100 != nil {
+			if _write_err115 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err100,
+					WriteError:    _write_err115,
 					EndpointError: err,
 				}
 			}
@@ -8841,20 +10166,20 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err100 = thrift.WrapTException(err2)
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err100 == nil && err2 != nil {
-		_write_err100 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err100 == nil && err2 != nil {
-		_write_err100 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err100 == nil && err2 != nil {
-		_write_err100 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if _write_err100 != nil {
+	if _write_err115 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err100,
+			WriteError:    _write_err115,
 			EndpointError: err,
 		}
 	}
@@ -8866,7 +10191,7 @@ type tabletAdminProcessorReleaseBackupLogs struct {
 }
 
 func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err102 thrift.TException
+	var _write_err117 thrift.TException
 	args := NewTabletAdminReleaseBackupLogsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -8908,22 +10233,22 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 					}
 				}
 			}
-			_exc103 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
+			_exc118 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err102 = thrift.WrapTException(err2)
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc103.Write(ctx, oprot); _write_err102 == nil && err2 != nil {
-				_write_err102 = thrift.WrapTException(err2)
+			if err2 := _exc118.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err102 == nil && err2 != nil {
-				_write_err102 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err102 == nil && err2 != nil {
-				_write_err102 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if _write_err102 != nil {
+			if _write_err117 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err102,
+					WriteError:    _write_err117,
 					EndpointError: err,
 				}
 			}
@@ -8931,20 +10256,20 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.REPLY, seqId); err2 != nil {
-		_write_err102 = thrift.WrapTException(err2)
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err102 == nil && err2 != nil {
-		_write_err102 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err102 == nil && err2 != nil {
-		_write_err102 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err102 == nil && err2 != nil {
-		_write_err102 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if _write_err102 != nil {
+	if _write_err117 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err102,
+			WriteError:    _write_err117,
 			EndpointError: err,
 		}
 	}
@@ -8956,7 +10281,7 @@ type tabletAdminProcessorEndBackup struct {
 }
 
 func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err104 thrift.TException
+	var _write_err119 thrift.TException
 	args := NewTabletAdminEndBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -8998,22 +10323,22 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc105 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
+			_exc120 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err104 = thrift.WrapTException(err2)
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc105.Write(ctx, oprot); _write_err104 == nil && err2 != nil {
-				_write_err104 = thrift.WrapTException(err2)
+			if err2 := _exc120.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err104 == nil && err2 != nil {
-				_write_err104 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err104 == nil && err2 != nil {
-				_write_err104 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if _write_err104 != nil {
+			if _write_err119 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err104,
+					WriteError:    _write_err119,
 					EndpointError: err,
 				}
 			}
@@ -9021,20 +10346,20 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err104 = thrift.WrapTException(err2)
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err104 == nil && err2 != nil {
-		_write_err104 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err104 == nil && err2 != nil {
-		_write_err104 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err104 == nil && err2 != nil {
-		_write_err104 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if _write_err104 != nil {
+	if _write_err119 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err104,
+			WriteError:    _write_err119,
 			EndpointError: err,
 		}
 	}
@@ -9392,11 +10717,11 @@ func (p *TabletAdminTabletsResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*TabletInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem106 := &TabletInfo{}
-		if err := _elem106.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem106), err)
+		_elem121 := &TabletInfo{}
+		if err := _elem121.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem121), err)
 		}
-		p.Success = append(p.Success, _elem106)
+		p.Success = append(p.Success, _elem121)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -11330,13 +12655,13 @@ func (p *TabletAdminSplitArgs) ReadField3(ctx context.Context, iprot thrift.TPro
 	tSlice := make([][]byte, 0, size)
 	p.Rows = tSlice
 	for i := 0; i < size; i++ {
-		var _elem107 []byte
+		var _elem122 []byte
 		if v, err := iprot.ReadBinary(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem107 = v
+			_elem122 = v
 		}
-		p.Rows = append(p.Rows, _elem107)
+		p.Rows = append(p.Rows, _elem122)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -13246,11 +14571,11 @@ func (p *TabletAdminCheckConfigResult) ReadField0(ctx context.Context, iprot thr
 	tSlice := make([]*ConfigProblem, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem108 := &ConfigProblem{}
-		if err := _elem108.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem108), err)
+		_elem123 := &ConfigProblem{}
+		if err := _elem123.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem123), err)
 		}
-		p.Success = append(p.Success, _elem108)
+		p.Success = append(p.Success, _elem123)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -13942,6 +15267,1663 @@ func (p *TabletAdminStatusResult) LogValue() slog.Value {
 }
 
 var _ slog.LogValuer = (*TabletAdminStatusResult)(nil)
+
+// Attributes:
+//   - Credential
+type TabletAdminServersArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+}
+
+func NewTabletAdminServersArgs() *TabletAdminServersArgs {
+	return &TabletAdminServersArgs{}
+}
+
+func (p *TabletAdminServersArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminServersArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminServersArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "servers_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminServersArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminServersArgs(%+v)", *p)
+}
+
+func (p *TabletAdminServersArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminServersArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminServersArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminServersResult struct {
+	Success         []*ServerInfo    `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminServersResult() *TabletAdminServersResult {
+	return &TabletAdminServersResult{}
+}
+
+var TabletAdminServersResult_Success_DEFAULT []*ServerInfo
+
+func (p *TabletAdminServersResult) GetSuccess() []*ServerInfo {
+	return p.Success
+}
+
+var TabletAdminServersResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminServersResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminServersResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminServersResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminServersResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminServersResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminServersResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminServersResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminServersResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminServersResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminServersResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminServersResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminServersResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminServersResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminServersResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminServersResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminServersResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminServersResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminServersResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminServersResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminServersResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminServersResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*ServerInfo, 0, size)
+	p.Success = tSlice
+	for i := 0; i < size; i++ {
+		_elem124 := &ServerInfo{}
+		if err := _elem124.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem124), err)
+		}
+		p.Success = append(p.Success, _elem124)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "servers_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminServersResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.LIST, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Success)); err != nil {
+			return thrift.PrependError("error writing list begin: ", err)
+		}
+		for _, v := range p.Success {
+			if err := v.Write(ctx, oprot); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+			}
+		}
+		if err := oprot.WriteListEnd(ctx); err != nil {
+			return thrift.PrependError("error writing list end: ", err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminServersResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminServersResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminServersResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminServersResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminServersResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminServersResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminServersResult(%+v)", *p)
+}
+
+func (p *TabletAdminServersResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminServersResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminServersResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Table
+//   - Row
+//   - Server
+//   - WaitMs
+type TabletAdminMoveArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+	Table      string `thrift:"table,2" db:"table" json:"table"`
+	Row        []byte `thrift:"row,3" db:"row" json:"row"`
+	Server     string `thrift:"server,4" db:"server" json:"server"`
+	WaitMs     int64  `thrift:"waitMs,5" db:"waitMs" json:"waitMs"`
+}
+
+func NewTabletAdminMoveArgs() *TabletAdminMoveArgs {
+	return &TabletAdminMoveArgs{}
+}
+
+func (p *TabletAdminMoveArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminMoveArgs) GetTable() string {
+	return p.Table
+}
+
+func (p *TabletAdminMoveArgs) GetRow() []byte {
+	return p.Row
+}
+
+func (p *TabletAdminMoveArgs) GetServer() string {
+	return p.Server
+}
+
+func (p *TabletAdminMoveArgs) GetWaitMs() int64 {
+	return p.WaitMs
+}
+
+func (p *TabletAdminMoveArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveArgs) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Row = v
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveArgs) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.Server = v
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveArgs) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.WaitMs = v
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "move_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminMoveArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:table: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminMoveArgs) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Row == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "row", thrift.STRING, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:row: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Row); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.row (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:row: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminMoveArgs) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "server", thrift.STRING, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:server: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Server)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.server (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:server: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminMoveArgs) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "waitMs", thrift.I64, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:waitMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.WaitMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.waitMs (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:waitMs: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminMoveArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminMoveArgs(%+v)", *p)
+}
+
+func (p *TabletAdminMoveArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminMoveArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminMoveArgs)(nil)
+
+// Attributes:
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminMoveResult struct {
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminMoveResult() *TabletAdminMoveResult {
+	return &TabletAdminMoveResult{}
+}
+
+var TabletAdminMoveResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminMoveResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminMoveResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminMoveResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminMoveResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminMoveResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminMoveResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminMoveResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminMoveResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminMoveResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminMoveResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminMoveResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminMoveResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminMoveResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminMoveResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminMoveResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminMoveResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminMoveResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminMoveResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminMoveResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminMoveResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "move_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminMoveResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminMoveResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminMoveResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminMoveResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminMoveResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminMoveResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminMoveResult(%+v)", *p)
+}
+
+func (p *TabletAdminMoveResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminMoveResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminMoveResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Server
+//   - Options
+type TabletAdminDrainArgs struct {
+	Credential []byte        `thrift:"credential,1" db:"credential" json:"credential"`
+	Server     string        `thrift:"server,2" db:"server" json:"server"`
+	Options    *DrainOptions `thrift:"options,3" db:"options" json:"options"`
+}
+
+func NewTabletAdminDrainArgs() *TabletAdminDrainArgs {
+	return &TabletAdminDrainArgs{}
+}
+
+func (p *TabletAdminDrainArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminDrainArgs) GetServer() string {
+	return p.Server
+}
+
+var TabletAdminDrainArgs_Options_DEFAULT *DrainOptions = &DrainOptions{}
+
+func (p *TabletAdminDrainArgs) GetOptions() *DrainOptions {
+	if !p.IsSetOptions() {
+		return TabletAdminDrainArgs_Options_DEFAULT
+	}
+	return p.Options
+}
+
+func (p *TabletAdminDrainArgs) IsSetOptions() bool {
+	return p.Options != nil
+}
+
+func (p *TabletAdminDrainArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Server = v
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainArgs) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Options = &DrainOptions{}
+	if err := p.Options.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Options), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "drain_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminDrainArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "server", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:server: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Server)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.server (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:server: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminDrainArgs) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Options == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "options", thrift.STRUCT, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:options: ", p), err)
+	}
+	if err := p.Options.Write(ctx, oprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Options), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:options: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminDrainArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminDrainArgs(%+v)", *p)
+}
+
+func (p *TabletAdminDrainArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminDrainArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminDrainArgs)(nil)
+
+// Attributes:
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminDrainResult struct {
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminDrainResult() *TabletAdminDrainResult {
+	return &TabletAdminDrainResult{}
+}
+
+var TabletAdminDrainResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminDrainResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminDrainResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminDrainResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminDrainResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminDrainResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminDrainResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminDrainResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminDrainResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminDrainResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminDrainResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminDrainResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminDrainResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminDrainResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminDrainResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminDrainResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminDrainResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminDrainResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminDrainResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminDrainResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminDrainResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "drain_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminDrainResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminDrainResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminDrainResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminDrainResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminDrainResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminDrainResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminDrainResult(%+v)", *p)
+}
+
+func (p *TabletAdminDrainResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminDrainResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminDrainResult)(nil)
 
 // Attributes:
 //   - Credential
