@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sort"
 	"sync"
@@ -20,8 +21,10 @@ import (
 // Catalog is a store with its mirror. It is safe for concurrent use.
 type Catalog struct {
 	store Store
-	locks recordLocks
-	meta  atomic.Pointer[Meta]
+	// cluster is nil unless the store is shared.
+	cluster *cluster
+	locks   recordLocks
+	meta    atomic.Pointer[Meta]
 
 	run       RunID
 	runNumber uint32
@@ -30,9 +33,9 @@ type Catalog struct {
 	changed, metaChanged, garbageMade signal.Broadcast
 	failures                          atomic.Uint64
 
-	life     context.Context
-	stop     context.CancelFunc
-	settlers sync.WaitGroup
+	life       context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
 
 	mu struct {
 		sync.RWMutex
@@ -61,65 +64,96 @@ func Initialize(ctx context.Context, store Store, setUp func(*Meta) error) error
 	return err
 }
 
-// Open reads a store, and writes nothing. The caller closes the store after
-// the catalog.
+// Open reads a store, and writes nothing. It goes on following one that is
+// [Shared]. The caller closes the store after the catalog.
 func Open(ctx context.Context, store Store) (*Catalog, error) {
-	stored, err := read(ctx, store)
+	stored, version, err := read(ctx, store)
 	if err != nil {
 		return nil, err
 	}
 	c := &Catalog{store: store}
-	c.meta.Store(stored.meta)
-	c.mu.versions = stored.versions
-	c.mu.tablets, c.mu.byID, c.mu.aborted = map[TableID][]*Tablet{}, map[TabletID]*Tablet{}, map[opID]bool{}
-	c.mu.marked = map[TabletID]bool{}
-	for _, t := range stored.tablets {
-		if stored.live(t) {
-			if t.CreatedBy != "" {
-				c.mu.marked[t.ID] = true
-			}
-			c.mu.tablets[t.Table] = append(c.mu.tablets[t.Table], t.Tablet)
-			c.mu.byID[t.ID] = t.Tablet
-		}
+	c.mu.aborted = map[opID]bool{}
+	if shared, ok := store.(Shared); ok {
+		c.cluster = &cluster{store: shared, evicted: make(chan struct{})}
 	}
-	for id := range stored.meta.Tables {
-		sortByRows(c.mu.tablets[id])
-		if span, ok := spanOf(c.mu.tablets[id]); !ok || !span.Equal(cell.Extent{}) {
-			return nil, fmt.Errorf("the catalog is damaged: the tablets of table %s leave a gap or overlap", id)
-		}
+	if err := c.install(stored, version); err != nil {
+		return nil, err
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
+	if c.cluster != nil {
+		c.background.Go(func() { c.follow(version) })
+	}
 	return c, nil
 }
 
-func read(ctx context.Context, store Store) (*contents, error) {
-	items, _, err := store.Read(ctx, "")
+func read(ctx context.Context, store Store) (*contents, Version, error) {
+	items, version, err := store.Read(ctx, "")
 	if err != nil {
-		return nil, fmt.Errorf("read the catalog: %w", err)
+		return nil, 0, fmt.Errorf("read the catalog: %w", err)
 	}
-	return decode(items)
+	stored, err := decode(items)
+	return stored, version, err
 }
 
-// BeginRun records a new run of a server. It comes before any change to tablets.
+// install makes the mirror show a whole store.
+func (c *Catalog) install(stored *contents, version Version) error {
+	tablets, byID, marked := map[TableID][]*Tablet{}, map[TabletID]*Tablet{}, map[TabletID]bool{}
+	for _, t := range stored.tablets {
+		if stored.live(t) {
+			if t.CreatedBy != "" {
+				marked[t.ID] = true
+			}
+			tablets[t.Table] = append(tablets[t.Table], t.Tablet)
+			byID[t.ID] = t.Tablet
+		}
+	}
+	for id := range stored.meta.Tables {
+		sortByRows(tablets[id])
+		if span, ok := spanOf(tablets[id]); !ok || !span.Equal(cell.Extent{}) {
+			return fmt.Errorf("the catalog is damaged: the tablets of table %s leave a gap or overlap", id)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.mu.tablets, c.mu.byID, c.mu.marked, c.mu.versions = tablets, byID, marked, stored.versions
+	if c.cluster != nil {
+		c.cluster.stored = stored
+		c.showMembersLocked()
+		c.cluster.lastWrite.Store(int64(max(c.Version(), slices.Max(slices.Collect(maps.Values(stored.versions))))))
+		defer c.cluster.version.Store(int64(version))
+	}
+	c.meta.Store(stored.meta)
+	return nil
+}
+
+// BeginRun records a new run of an embedded server. It comes before any change to tablets.
 func (c *Catalog) BeginRun(ctx context.Context, logVolume VolumeID) (RunID, error) {
 	err := c.Update(ctx, func(m *Meta) error {
-		m.editInstance().LastRun++
-		c.runNumber = m.Instance.LastRun
-		// The random part tells runs apart even after the catalog was restored
-		// from an older copy.
-		c.run = RunID(fmt.Sprintf("%06d-%s", c.runNumber, uuid.NewString()[:8]))
-		m.Runs[c.run] = &Run{ID: c.run, LogVolume: logVolume}
+		run := c.nameRun(m)
+		m.Runs[run] = &Run{ID: run, LogVolume: logVolume}
 		return nil
 	})
 	return c.run, err
 }
+
+func (c *Catalog) nameRun(m *Meta) RunID {
+	m.editInstance().LastRun++
+	c.runNumber = m.Instance.LastRun
+	// The random part tells runs apart even after the catalog was restored
+	// from an older copy.
+	c.run = RunID(fmt.Sprintf("%06d-%s", c.runNumber, uuid.NewString()[:8]))
+	return c.run
+}
+
+// Run returns this run, once it has begun.
+func (c *Catalog) Run() RunID { return c.run }
 
 // Close stops settling. What is still unsettled is decided by the next Open.
 func (c *Catalog) Close() {
 	c.mu.Lock() // orders it with the start of a settler
 	c.stop()
 	c.mu.Unlock()
-	c.settlers.Wait()
+	c.background.Wait()
 }
 
 // Meta returns the current metadata.

@@ -36,7 +36,8 @@ type Change struct {
 	// change fails with ErrGone.
 	Tablets []TabletID
 	// Build fills in the edit, with the records locked. It does no I/O. Its error
-	// ends the change and is returned as it is.
+	// ends the change and is returned as it is. In a cluster it is called again
+	// whenever another server's change came first.
 	Build func(*Edit) error
 	// Settled, if set, is called exactly once when the outcome is certain: after
 	// the mirror shows it and before the records are unlocked. That is before
@@ -89,19 +90,31 @@ func (c *Catalog) Commit(ctx context.Context, change Change) error {
 			run.finish()
 		}
 	}()
-	if err := run.prepare(ctx); err != nil {
+	waiting, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	if err := run.lock(waiting); err != nil {
 		return err
 	}
-	for i, step := range run.plan.steps {
+	if c.cluster != nil {
+		return run.contend(ctx, waiting)
+	}
+	return run.attempt(ctx)
+}
+
+func (r *commit) attempt(ctx context.Context) error {
+	if err := r.prepare(); err != nil {
+		return err
+	}
+	for i, step := range r.plan.steps {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		decisive := i == len(run.plan.steps)-1
-		if err := tracing.Step(ctx, "catalog write", func(ctx context.Context) error { return run.write(ctx, step, decisive) }); err != nil {
+		decisive := i == len(r.plan.steps)-1
+		if err := tracing.Step(ctx, "catalog write", func(ctx context.Context) error { return r.write(ctx, step, decisive) }); err != nil {
 			return err
 		}
 	}
-	run.applied = true
+	r.applied = true
 	return nil
 }
 
@@ -113,33 +126,51 @@ type commit struct {
 	edit    *Edit
 	plan    plan
 	applied bool
+	// seen has, in a cluster, the versions of the keys that the edit rests on.
+	seen map[string]Version
 	// handedOver says that a settler, not Commit, will call finish.
 	handedOver bool
 }
 
-func (r *commit) prepare(ctx context.Context) error {
-	c := r.catalog
-	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
-	defer cancel()
+func (r *commit) lock(ctx context.Context) error {
+	if r.copiesFiles() {
+		r.catalog.cluster.copying.Add(1)
+	}
 	ids := r.change.Tablets
 	if r.change.Meta {
 		ids = append(slices.Clone(ids), metaLock)
 	}
-	if err := c.locks.acquire(ctx, r.hold, ids...); err != nil {
-		return err
-	}
+	return r.catalog.locks.acquire(ctx, r.hold, ids...)
+}
 
+// look begins the edit from one state of the mirror, whose metadata it returns.
+func (r *commit) look() (*Meta, error) {
+	c := r.catalog
+	c.mu.RLock()
+	defer c.mu.RUnlock()
 	before := c.Meta()
 	r.edit = &Edit{Meta: before, catalog: c}
 	if r.change.Meta {
 		r.edit.Meta = before.shallowCopy()
 	}
 	for _, id := range r.change.Tablets {
-		t := c.Tablet(id)
+		t := c.mu.byID[id]
 		if t == nil || before.Tables[t.Table] == nil {
-			return ErrGone
+			return nil, ErrGone
 		}
 		r.edit.Tablets = append(r.edit.Tablets, t)
+	}
+	if c.cluster != nil {
+		return before, r.seeLocked()
+	}
+	return before, nil
+}
+
+func (r *commit) prepare() error {
+	c := r.catalog
+	before, err := r.look()
+	if err != nil {
+		return err
 	}
 	if err := r.change.Build(r.edit); err != nil {
 		return err
@@ -150,7 +181,6 @@ func (r *commit) prepare(ctx context.Context) error {
 	for _, t := range r.edit.create {
 		c.locks.try(r.hold, t.ID) // nobody else knows the id yet
 	}
-	var err error
 	r.plan, err = c.makePlan(before, r.edit)
 	return err
 }
@@ -159,10 +189,7 @@ func (r *commit) prepare(ctx context.Context) error {
 func (r *commit) write(ctx context.Context, s step, decisive bool) error {
 	c := r.catalog
 	ctx = context.WithoutCancel(ctx)
-	version, err := within(ctx, func(ctx context.Context) (Version, error) { return c.store.Commit(ctx, c.conditional(s)) })
-	if err != nil {
-		c.failures.Add(1)
-	}
+	version, err := within(ctx, func(ctx context.Context) (Version, error) { return c.send(ctx, r.conditional(s), decisive) })
 	if unknown, ok := errors.AsType[*UnknownOutcome](err); ok {
 		var settleErr error
 		if version, settleErr = within(ctx, unknown.Settle); settleErr != nil {
@@ -174,8 +201,21 @@ func (r *commit) write(ctx context.Context, s step, decisive bool) error {
 	if version == 0 {
 		return fmt.Errorf("write to the catalog: %w", err)
 	}
-	c.noteVersion(s, version)
+	r.noteVersion(s, version)
 	return nil
+}
+
+// send commits a transaction. In a cluster one that must be shown is certain only
+// once the mirror has it.
+func (c *Catalog) send(ctx context.Context, txn Txn, mustShow bool) (Version, error) {
+	version, err := c.store.Commit(ctx, txn)
+	if c.cluster != nil && mustShow {
+		version, err = c.onceShown(ctx, version, err)
+	}
+	if err != nil && (c.cluster == nil || !errors.Is(err, ErrConflict)) {
+		c.failures.Add(1)
+	}
+	return version, err
 }
 
 func within(ctx context.Context, call func(context.Context) (Version, error)) (Version, error) {
@@ -194,7 +234,7 @@ func (r *commit) settleLater(unknown *UnknownOutcome, s step, decisive bool) {
 	if c.life.Err() != nil {
 		return
 	}
-	c.settlers.Go(func() {
+	c.background.Go(func() {
 		for pause := firstSettlePause; ; pause = min(2*pause, maxSettlePause) {
 			select {
 			case <-c.life.Done():
@@ -203,7 +243,7 @@ func (r *commit) settleLater(unknown *UnknownOutcome, s step, decisive bool) {
 			}
 			if version, err := within(c.life, unknown.Settle); err == nil {
 				if version != 0 {
-					c.noteVersion(s, version)
+					r.noteVersion(s, version)
 					r.applied = decisive
 				}
 				r.finish()
@@ -213,8 +253,12 @@ func (r *commit) settleLater(unknown *UnknownOutcome, s step, decisive bool) {
 	})
 }
 
-// conditional makes a step's transaction, on the versions that the mirror has.
-func (c *Catalog) conditional(s step) Txn {
+// conditional makes a step's transaction, on the versions that the edit saw.
+func (r *commit) conditional(s step) Txn {
+	c := r.catalog
+	if c.cluster != nil {
+		return r.onSeen(s)
+	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	txn := Txn{Then: s.writes}
@@ -227,7 +271,12 @@ func (c *Catalog) conditional(s step) Txn {
 	return txn
 }
 
-func (c *Catalog) noteVersion(s step, version Version) {
+func (r *commit) noteVersion(s step, version Version) {
+	c := r.catalog
+	if c.cluster != nil {
+		r.noteSeen(s, version)
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, w := range s.writes {
@@ -243,15 +292,15 @@ func (r *commit) finish() {
 	c := r.catalog
 	metaChanged := r.applied && r.plan.editsMeta
 	garbage := r.applied && r.plan.makesGarbage
-	if r.applied {
+	if !r.applied {
+		r.abort()
+	} else if c.cluster == nil {
 		garbage = c.mirror(r.edit, metaChanged, r.plan.op != "") || garbage
-	} else if r.plan.op != "" {
-		c.mu.Lock()
-		c.mu.aborted[r.plan.op] = true
-		c.mu.Unlock()
-		garbage = true
 	}
 	defer func() {
+		if r.copiesFiles() {
+			c.cluster.copying.Add(-1)
+		}
 		c.locks.release(r.hold)
 		if r.applied {
 			c.changed.Notify()
@@ -268,6 +317,17 @@ func (r *commit) finish() {
 	}
 }
 
+// abort leaves what the change has staged to the next sweep.
+func (r *commit) abort() {
+	if c := r.catalog; r.plan.op != "" {
+		c.mu.Lock()
+		c.mu.aborted[r.plan.op] = true
+		c.mu.Unlock()
+		c.garbageMade.Notify()
+	}
+	r.plan = plan{}
+}
+
 // mirror shows an applied edit, and reports whether it may have left records of a
 // deleted table or of a staged operation.
 func (c *Catalog) mirror(e *Edit, metaChanged, staged bool) (garbage bool) {
@@ -277,17 +337,7 @@ func (c *Catalog) mirror(e *Edit, metaChanged, staged bool) (garbage bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if metaChanged {
-		c.meta.Store(e.Meta)
-		for table, tablets := range c.mu.tablets {
-			if e.Meta.Tables[table] == nil {
-				for _, t := range tablets {
-					delete(c.mu.byID, t.ID)
-					delete(c.mu.marked, t.ID)
-				}
-				delete(c.mu.tablets, table)
-				garbage = true
-			}
-		}
+		garbage = c.showMetaLocked(e.Meta)
 	}
 	for _, t := range e.updated {
 		garbage = !c.placeLocked(t) || c.mu.marked[t.ID] || garbage
@@ -307,6 +357,22 @@ func (c *Catalog) mirror(e *Edit, metaChanged, staged bool) (garbage bool) {
 		garbage = garbage || len(e.create) == 0 // no record names its key
 	}
 	return garbage
+}
+
+// showMetaLocked reports whether a table was deleted.
+func (c *Catalog) showMetaLocked(m *Meta) (deleted bool) {
+	c.meta.Store(m)
+	for table, tablets := range c.mu.tablets {
+		if m.Tables[table] == nil {
+			for _, t := range tablets {
+				delete(c.mu.byID, t.ID)
+				delete(c.mu.marked, t.ID)
+			}
+			delete(c.mu.tablets, table)
+			deleted = true
+		}
+	}
+	return deleted
 }
 
 // placeLocked puts adjacent tablets in the place of those that hold their rows.

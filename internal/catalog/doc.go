@@ -10,6 +10,8 @@
 //     publishes them.
 //   - K5: the write that drops a file reference records a candidate for deletion.
 //   - Records that the catalog hands out are never modified: edit a copy.
+//   - In a cluster the mirror takes every commit, this server's included, from the
+//     store's watch. So it always shows one revision.
 //
 // Lock order: the meta record lock, tablet record locks by id, Catalog.mu.
 // Record locks are held across I/O and waited for with a deadline; mu is not.

@@ -19,6 +19,9 @@ const (
 	tabletPrefix    = "tablet/"
 	opPrefix        = "op/"
 	candidatePrefix = "candidate/"
+	// These are in a cluster only.
+	memberPrefix = "member/"
+	editKey      = "edit"
 )
 
 // ErrEmpty says that a store holds no instance.
@@ -26,6 +29,15 @@ var ErrEmpty = errors.New("the catalog holds no instance")
 
 // opID names a staged operation: the run that began it, and a number.
 type opID string
+
+func (op opID) run() RunID { return RunID(op[:max(strings.LastIndexByte(string(op), '-'), 0)]) }
+
+// editRecord is rewritten by every change of a cluster's metadata, which puts
+// those changes in one order.
+type editRecord struct {
+	// Staging is an operation that the other servers' edits wait for.
+	Staging opID `json:"staging,omitempty"`
+}
 
 // storedTablet is a tablet's record with the marks of staged operations (K3).
 type storedTablet struct {
@@ -84,8 +96,10 @@ func appendDifference[K ~string, R any](writes []Write, prefix string, before, a
 // contents is a whole store, decoded, as of one revision.
 type contents struct {
 	meta       *Meta
-	tablets    []storedTablet
+	tablets    map[string]storedTablet
 	ops        map[opID]*opRecord
+	members    map[RunID]*Member
+	edit       editRecord
 	candidates map[string]*[]File
 	versions   map[string]Version
 }
@@ -96,15 +110,16 @@ func decode(items []Item) (*contents, error) {
 	}
 	c := &contents{
 		meta:       emptyMeta(),
+		tablets:    map[string]storedTablet{},
 		ops:        map[opID]*opRecord{},
+		members:    map[RunID]*Member{},
 		candidates: map[string]*[]File{},
 		versions:   make(map[string]Version, len(items)),
 	}
 	for _, item := range items {
-		if err := c.add(item); err != nil {
-			return nil, fmt.Errorf("catalog record %q: %w", item.Key, err)
+		if err := c.set(item); err != nil {
+			return nil, err
 		}
-		c.versions[item.Key] = item.Version
 	}
 	if err := c.meta.check(); err != nil {
 		return nil, err
@@ -135,16 +150,36 @@ func checkFormat(items []Item) error {
 	return errors.New("the catalog has lost its instance record")
 }
 
-func (c *contents) add(item Item) error {
-	kind, id := item.Key, ""
-	if slash := strings.IndexByte(item.Key, '/'); slash >= 0 {
-		kind, id = item.Key[:slash+1], item.Key[slash+1:]
+// splitKey returns a key's prefix, or the whole of a key that has none, and the rest.
+func splitKey(key string) (kind, id string) {
+	if slash := strings.IndexByte(key, '/'); slash >= 0 {
+		return key[:slash+1], key[slash+1:]
 	}
-	switch kind {
+	return key, ""
+}
+
+// set stores an item, or removes it if its value is nil. It alters no record in place.
+func (c *contents) set(item Item) error {
+	if c.versions[item.Key] = item.Version; item.Value == nil {
+		delete(c.versions, item.Key)
+	}
+	if err := c.setRecord(item); err != nil {
+		return fmt.Errorf("catalog record %q: %w", item.Key, err)
+	}
+	return nil
+}
+
+func (c *contents) setRecord(item Item) error {
+	switch kind, id := splitKey(item.Key); kind {
 	case instanceKey:
+		c.meta.Instance = nil
 		return json.Unmarshal(item.Value, &c.meta.Instance)
 	case systemKey:
+		c.meta.System = nil
 		return json.Unmarshal(item.Value, &c.meta.System)
+	case editKey:
+		c.edit = editRecord{}
+		return json.Unmarshal(item.Value, &c.edit)
 	case namespacePrefix:
 		return decodeInto(c.meta.Namespaces, id, item.Value)
 	case tablePrefix:
@@ -159,16 +194,26 @@ func (c *contents) add(item Item) error {
 		return decodeInto(c.ops, id, item.Value)
 	case candidatePrefix:
 		return decodeInto(c.candidates, id, item.Value)
+	case memberPrefix:
+		return decodeInto(c.members, id, item.Value)
 	case tabletPrefix:
+		if item.Value == nil {
+			delete(c.tablets, item.Key)
+			return nil
+		}
 		t := storedTablet{Tablet: new(Tablet)}
 		err := json.Unmarshal(item.Value, &t)
-		c.tablets = append(c.tablets, t)
+		c.tablets[item.Key] = t
 		return err
 	}
 	return errors.New("unknown kind of record")
 }
 
 func decodeInto[K ~string, R any](records map[K]*R, id string, value []byte) error {
+	if value == nil {
+		delete(records, K(id))
+		return nil
+	}
 	record := new(R)
 	records[K(id)] = record
 	return json.Unmarshal(value, record)

@@ -87,6 +87,11 @@ func (m *Meta) EditUser(name string) *User {
 	return edit(m.Users, name, func(u *User) { u.Authorizations = slices.Clone(u.Authorizations) })
 }
 
+// EditRun returns the run's record for editing, or nil.
+func (m *Meta) EditRun(id RunID) *Run {
+	return edit(m.Runs, id, func(r *Run) { r.Volumes = slices.Clone(r.Volumes) })
+}
+
 // EditSystem returns the system properties for editing.
 func (m *Meta) EditSystem() map[string]string {
 	m.System = &System{Properties: editable(m.System.Properties)}

@@ -76,7 +76,9 @@ func (c *Catalog) makePlan(before *Meta, e *Edit) (plan, error) {
 	var decisive []Write
 	if e.Meta != before {
 		decisive = metaWrites(before, e.Meta)
-		p.editsMeta = len(decisive) > 0
+		if p.editsMeta = len(decisive) > 0; p.editsMeta && c.cluster != nil {
+			decisive = append(decisive, put(editKey, editRecord{}))
+		}
 	}
 	replaced := map[TabletID]*Tablet{}
 	for _, t := range e.updated {
@@ -96,6 +98,11 @@ func (c *Catalog) makePlan(before *Meta, e *Edit) (plan, error) {
 			p.makesGarbage = p.makesGarbage || len(updated.Logs) < len(t.Logs)
 		}
 	}
+	if c.cluster != nil {
+		// Other servers commit to the sources of a clone all the time, so its files
+		// are kept by CopyingFiles instead.
+		unchanged = nil
+	}
 	if len(decisive) == 0 && len(e.create) == 0 {
 		return p, nil
 	}
@@ -112,6 +119,10 @@ func (c *Catalog) makePlan(before *Meta, e *Edit) (plan, error) {
 	p.op = opID(c.newName())
 	p.steps = append(stagingSteps(e, p.op, unchanged),
 		step{writes: append(decisive, put(opPrefix+string(p.op), opRecord{Published: true}))})
+	if p.editsMeta && c.cluster != nil {
+		// Or any small edit meanwhile would make it start over.
+		p.steps = slices.Insert(p.steps, 0, step{writes: []Write{put(editKey, editRecord{Staging: p.op})}})
+	}
 	for _, s := range p.steps {
 		if !s.fits() {
 			return plan{}, fmt.Errorf("%w: it has %d bytes in %d records, and the limit is %d bytes in %d",

@@ -42,6 +42,8 @@ type Instance struct {
 	ID     string `json:"id"`
 	// TokenKey signs login tokens.
 	TokenKey []byte `json:"tokenKey"`
+	// PeerSecret is what the servers of a cluster prove to each other.
+	PeerSecret []byte `json:"peerSecret,omitempty"`
 	// LastName is the last number given to a table or a namespace.
 	LastName uint64 `json:"lastName"`
 	LastUser UserID `json:"lastUser"`
@@ -128,12 +130,29 @@ type User struct {
 type Volume struct {
 	ID  VolumeID `json:"id"`
 	URI string   `json:"uri"`
+	// Server is the address of the one server of a cluster that can reach it, if it is private.
+	Server string `json:"server,omitempty"`
 }
 
 // Run records a run of a server until its log and its stray files are gone.
 type Run struct {
 	ID        RunID    `json:"id"`
 	LogVolume VolumeID `json:"logVolume"`
+
+	// The rest is for a cluster.
+	Address string `json:"address,omitempty"`
+	// Volumes are those that may hold its log, or files that it never committed.
+	Volumes []VolumeID `json:"volumes,omitempty"`
+	// Draining says that its tablets are to leave it.
+	Draining bool `json:"draining,omitempty"`
+	// End is where every replay of its log stops, once that is fenced (L5).
+	End LogEnd `json:"end,omitzero"`
+}
+
+// LogEnd is the stored form of a wal.End, and converts to and from one.
+type LogEnd struct {
+	Segment uint64 `json:"segment"`
+	Offset  int64  `json:"offset"`
 }
 
 // Rows is the stored form of a cell.Extent, and converts to and from one.
@@ -150,7 +169,8 @@ type Tablet struct {
 	ID    TabletID `json:"id"`
 	Table TableID  `json:"table"`
 	Rows  Rows     `json:"rows"`
-	// Owner is the run that loaded it last; a clean close clears it.
+	// Owner is the run that loaded it last or, in a cluster, is to load it. A
+	// clean close clears it, or hands it to another run.
 	Owner RunID  `json:"owner,omitempty"`
 	Epoch uint64 `json:"epoch,omitempty"`
 	// Unloaded keeps it from being loaded until a user asks.

@@ -74,10 +74,11 @@ type exportedRecord struct {
 }
 
 // Export returns the records in a form that depends on no store. It leaves out the
-// token key, with which its reader could log in as anyone.
+// secrets, with which its reader could log in as anyone or pass for a server.
 func (s *Snapshot) Export() []byte {
 	meta := s.Meta.shallowCopy()
-	meta.editInstance().TokenKey = nil
+	instance := meta.editInstance()
+	instance.TokenKey, instance.PeerSecret = nil, nil
 	var lines []byte
 	for _, w := range (&Snapshot{meta, s.Tablets}).writes() {
 		lines = append(append(lines, put(w.Key, exportedRecord{w.Key, w.Value}).Value...), '\n')
@@ -102,8 +103,8 @@ func ParseExport(export []byte) (*Snapshot, error) {
 		return nil, err
 	}
 	s := &Snapshot{Meta: stored.meta}
-	for _, t := range stored.tablets {
-		s.Tablets = append(s.Tablets, t.Tablet)
+	for _, key := range slices.Sorted(maps.Keys(stored.tablets)) {
+		s.Tablets = append(s.Tablets, stored.tablets[key].Tablet)
 	}
 	return s, nil
 }

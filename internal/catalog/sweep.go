@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 )
 
 // Usage is what the store refers to at one revision, staged records included.
@@ -15,19 +14,33 @@ type Usage struct {
 	Logs  map[RunID]bool
 	// Candidates are the files that have lost a reference, in groups.
 	Candidates map[string][]File
+	// Meta is as of the same revision.
+	Meta *Meta
 
 	stored *contents
 }
 
-// Usage reads the store.
-func (c *Catalog) Usage(ctx context.Context) (*Usage, error) {
+// Live reports whether a run was a member of the cluster at that revision.
+func (u *Usage) Live(run RunID) bool { return u.stored.members[run] != nil }
+
+// current returns the store's contents as of some moment during the call.
+func (c *Catalog) current(ctx context.Context) (*contents, error) {
+	if c.cluster != nil {
+		return c.copyOfMirror(ctx)
+	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	stored, err := read(ctx, c.store)
+	stored, _, err := read(ctx, c.store)
+	return stored, err
+}
+
+// Usage reads the store.
+func (c *Catalog) Usage(ctx context.Context) (*Usage, error) {
+	stored, err := c.current(ctx)
 	if err != nil {
 		return nil, err
 	}
-	u := &Usage{Files: map[File]bool{}, Logs: map[RunID]bool{}, Candidates: map[string][]File{}, stored: stored}
+	u := &Usage{Files: map[File]bool{}, Logs: map[RunID]bool{}, Candidates: map[string][]File{}, Meta: stored.meta, stored: stored}
 	for _, t := range stored.tablets {
 		for _, ref := range t.Files {
 			u.Files[ref.File] = true
@@ -49,14 +62,12 @@ func (c *Catalog) Sweep(ctx context.Context) (*Usage, error) {
 	c.mu.RLock()
 	aborted := maps.Clone(c.mu.aborted)
 	c.mu.RUnlock()
-	dead := func(op opID) bool { return aborted[op] || !strings.HasPrefix(string(op), string(c.run)+"-") }
-
 	for {
 		usage, err := c.Usage(ctx)
 		if err != nil {
 			return nil, err
 		}
-		steps := c.sweepSteps(usage.stored, dead)
+		steps := c.sweepSteps(usage.stored, func(op opID) bool { return aborted[op] || op.run() != c.run && !usage.Live(op.run()) })
 		if len(steps) == 0 {
 			c.mu.Lock()
 			maps.DeleteFunc(c.mu.aborted, func(op opID, _ bool) bool { return aborted[op] })
@@ -71,6 +82,9 @@ func (c *Catalog) Sweep(ctx context.Context) (*Usage, error) {
 
 func (c *Catalog) sweepSteps(stored *contents, dead func(opID) bool) []step {
 	var steps packer
+	if op := stored.edit.Staging; op != "" && dead(op) {
+		steps.add(put(editKey, editRecord{}))
+	}
 	named := map[opID]bool{}
 	for _, t := range stored.tablets {
 		named[t.CreatedBy], named[t.RetiredBy] = true, true
@@ -94,34 +108,49 @@ func (c *Catalog) sweepSteps(stored *contents, dead func(opID) bool) []step {
 // DropCandidates forgets groups of u.Candidates whose files are each either
 // deleted or still in use.
 func (c *Catalog) DropCandidates(ctx context.Context, u *Usage, groups []string) error {
-	var steps packer
+	left := map[string][]File{}
 	for _, group := range groups {
-		steps.add(Write{Key: candidatePrefix + group})
+		left[group] = nil
+	}
+	return c.NarrowCandidates(ctx, u, left)
+}
+
+// NarrowCandidates leaves only these files in each of these groups of u.Candidates.
+func (c *Catalog) NarrowCandidates(ctx context.Context, u *Usage, left map[string][]File) error {
+	var steps packer
+	for group, files := range left {
+		if len(files) == 0 {
+			steps.add(Write{Key: candidatePrefix + group})
+		} else {
+			steps.add(put(candidatePrefix+group, files))
+		}
 	}
 	return c.removeGarbage(ctx, u.stored, steps.steps)
 }
 
 // removeGarbage needs no record locks, and no settling beyond one try: whether
-// or not a step lands, no reader can tell.
+// or not a step lands, no reader can tell. In a cluster a step that has lost to
+// another server's is left out, since the next sweep sees what remains.
 func (c *Catalog) removeGarbage(ctx context.Context, stored *contents, steps []step) error {
 	for _, s := range steps {
 		txn := Txn{Then: s.writes}
 		for _, w := range s.writes {
 			txn.If = append(txn.If, Condition{w.Key, stored.versions[w.Key]})
 		}
-		_, err := within(ctx, func(ctx context.Context) (Version, error) { return c.store.Commit(ctx, txn) })
+		_, err := within(ctx, func(ctx context.Context) (Version, error) { return c.send(ctx, txn, false) })
 		if unknown, ok := errors.AsType[*UnknownOutcome](err); ok {
 			if version, _ := within(ctx, unknown.Settle); version != 0 {
 				err = nil
 			}
 		}
-		if err != nil {
-			c.failures.Add(1)
+		if err != nil && (c.cluster == nil || !errors.Is(err, ErrConflict)) {
 			return fmt.Errorf("remove unused catalog records: %w", err)
+		} else if c.cluster != nil {
+			continue
 		}
 		c.mu.Lock()
 		for _, w := range s.writes {
-			delete(c.mu.versions, w.Key)
+			delete(c.mu.versions, w.Key) // no change writes it again
 		}
 		c.mu.Unlock()
 	}
