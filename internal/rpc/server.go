@@ -24,8 +24,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.opentelemetry.io/otel/trace"
 
+	"tabletd/internal/catalog"
 	"tabletd/internal/config"
 	"tabletd/internal/manager"
+	"tabletd/internal/peer"
 	"tabletd/internal/rpc/wire"
 )
 
@@ -42,6 +44,10 @@ type Options struct {
 	Traces trace.TracerProvider
 	// TLS, if not nil, is required of every client.
 	TLS *tls.Config
+	// Peers, in a cluster, gets the connections of other servers. Its owner shuts it down.
+	Peers *peer.Network
+	// Catalog is needed in a cluster.
+	Catalog *catalog.Catalog
 }
 
 // Server serves Thrift connections.
@@ -78,6 +84,7 @@ func New(o Options) *Server {
 		},
 		Screen:         h.screen,
 		TLS:            o.TLS,
+		Peers:          o.Peers,
 		MaxFrameBytes:  o.Limits.MaxFrameBytes,
 		MaxConnections: o.Limits.MaxConnections,
 		Logger:         o.Logger,

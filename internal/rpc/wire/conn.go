@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"tabletd/internal/codec"
+	"tabletd/internal/peer"
 )
 
 const (
@@ -34,6 +35,7 @@ type conn struct {
 	stream    net.Conn // socket, or TLS over it
 	in        *bufio.Reader
 	pastLimit bool
+	untold    bool // so far past the limit that a client is not told why it is closed
 	ctx       context.Context
 	cancel    context.CancelCauseFunc
 
@@ -61,6 +63,10 @@ func (c *conn) start() {
 	switch {
 	case !c.handshake():
 		c.close()
+	case c.isPeer():
+		c.handOver()
+	case c.untold:
+		c.close()
 	case c.pastLimit:
 		c.refusePastLimit()
 		c.close()
@@ -86,6 +92,27 @@ func (c *conn) handshake() bool {
 	}
 	c.in = bufio.NewReaderSize(c.stream, readBufferBytes)
 	return true
+}
+
+// isPeer waits for the connection's first bytes, and reports whether they are another server's.
+func (c *conn) isPeer() bool {
+	if c.server.options.Peers == nil {
+		return false
+	}
+	defer c.readForever()
+	if c.pastLimit {
+		c.readWithin(peekTimeout)
+	}
+	if first, err := c.in.Peek(1); err != nil || first[0] != peer.Magic[0] {
+		return false
+	}
+	return string(c.peek(func(start []byte) bool { return len(start) >= len(peer.Magic) })) == peer.Magic
+}
+
+func (c *conn) handOver() {
+	c.cancel(nil)
+	c.server.forget(c)
+	c.server.options.Peers.Accept(c.stream)
 }
 
 // serve runs calls until the connection ends. Goexit cannot be stopped, so

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"tabletd/internal/codec"
+	"tabletd/internal/peer"
 	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
 )
@@ -36,6 +37,9 @@ type Options struct {
 
 	// TLS, if not nil, is required of every client.
 	TLS *tls.Config
+	// Peers, if not nil, takes over the connections that begin with [peer.Magic].
+	// They then count against no limit here, and outlast Shutdown.
+	Peers *peer.Network
 	// MaxFrameBytes is general.server.message.size.max. It limits requests, and
 	// sets [Call.MaxReply].
 	MaxFrameBytes int

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/thrift/lib/go/thrift"
 
 	"tabletd/internal/codec"
+	"tabletd/internal/peer"
 )
 
 const (
@@ -29,6 +30,7 @@ var (
 	errJSON     = errors.New("this server speaks Thrift's compact and binary protocols on the framed transport, not JSON")
 	errHTTP     = errors.New("this port speaks Thrift, not HTTP; the status page and metrics are on the --http-listen address")
 	errTLS      = errors.New("this Thrift port does not use TLS")
+	errPeer     = errors.New("this server takes no calls from other servers")
 	errNoTLS    = errors.New("this Thrift port needs TLS")
 )
 
@@ -42,6 +44,8 @@ func (c *conn) foreignClient(prefix []byte) func() {
 		return nil
 	case isHTTP(prefix):
 		return c.refuseHTTP
+	case string(prefix) == peer.Magic[:codec.FramePrefix]:
+		return func() { c.refuse(errPeer, []byte(errPeer.Error()+"\n")) }
 	case prefix[0] == 0x16 && prefix[1] == 3:
 		// Given plain text, TLS libraries say that the server does not speak TLS.
 		return func() { c.refuse(errTLS, []byte(errTLS.Error()+"\n")) }

@@ -24,6 +24,9 @@ const (
 	// maxRefusals is how many connections past the limit are told why at one
 	// time. Further ones are just closed.
 	maxRefusals = 128
+	// maxUnsorted is how many of those further ones first get the time to show
+	// that they are peers, where there are any.
+	maxUnsorted = 1024
 
 	minAcceptDelay = 5 * time.Millisecond
 	maxAcceptDelay = time.Second
@@ -163,11 +166,13 @@ func (s *Server) admit(socket net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	full := len(s.mu.conns)-s.mu.refusing >= s.options.MaxConnections
-	if s.isStopping() || full && s.mu.refusing >= maxRefusals {
+	untold := full && s.mu.refusing >= maxRefusals
+	if s.isStopping() || untold && (s.options.Peers == nil || s.mu.refusing >= maxRefusals+maxUnsorted) {
 		_ = socket.Close()
 		return
 	}
 	c := newConn(s, socket, full)
+	c.untold = untold
 	s.mu.conns[c] = struct{}{}
 	if full {
 		s.mu.refusing++
