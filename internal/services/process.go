@@ -23,7 +23,7 @@ import (
 const (
 	loopback     = "127.0.0.1"
 	startTimeout = time.Minute
-	probeTimeout = 5 * time.Second
+	probeTimeout = 20 * time.Second
 	probeEvery   = 10 * time.Millisecond
 	logTailBytes = 2000
 

@@ -26,6 +26,7 @@ type S3 struct {
 }
 
 // StartS3 starts SeaweedFS with its data in dir, and returns once it stores objects.
+// That is 16 s of waiting, so tests should share one.
 func StartS3(ctx context.Context, dir string) (*S3, error) {
 	ports, err := freePorts(8)
 	if err != nil {
@@ -75,8 +76,11 @@ func (s *S3) storesObjects(ctx context.Context) error {
 		return err
 	}
 	const probe = "probe"
-	if _, err := client.PutObject(ctx, s.Bucket, probe, strings.NewReader(probe), int64(len(probe)), minio.PutObjectOptions{}); err != nil {
-		return err
+	// SeaweedFS 4.18 takes one object, and then holds all others until it is 15 s old.
+	for range 2 {
+		if _, err := client.PutObject(ctx, s.Bucket, probe, strings.NewReader(probe), int64(len(probe)), minio.PutObjectOptions{}); err != nil {
+			return err
+		}
 	}
 	return client.RemoveObject(ctx, s.Bucket, probe, minio.RemoveObjectOptions{})
 }
