@@ -224,6 +224,9 @@ func (c *Chooser) freeFraction(ctx context.Context, candidate Candidate, maxAge 
 	if err != nil {
 		return 0, err
 	}
+	if space.Unlimited {
+		space.FreeBytes, space.TotalBytes = 1, 1
+	}
 	if space.FreeBytes == 0 || space.TotalBytes == 0 {
 		return 0, errors.New("the volume is full")
 	}

@@ -23,9 +23,11 @@ type Volume interface {
 // ObjectWriter writes one object.
 type ObjectWriter interface {
 	io.Writer
-	// Commit makes the object and its name durable.
+	// Commit makes the object and its name durable. After an error that does not
+	// match fs.ErrExist, the object may be there or not.
 	Commit() error
-	// Abort removes what was written. After a successful Commit it does nothing.
+	// Abort removes what was written. After a successful Commit it does nothing,
+	// and after a failed one an object store keeps the object if it has it.
 	Abort() error
 }
 
@@ -45,6 +47,8 @@ type ObjectInfo struct {
 // Space is a volume's capacity.
 type Space struct {
 	FreeBytes, TotalBytes uint64
+	// Unlimited says that there is none to measure, as in an object store.
+	Unlimited bool
 }
 
 // FS is local files, for the log, the embedded catalog and local volumes. Paths

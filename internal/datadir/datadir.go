@@ -5,9 +5,13 @@
 //   - One process at a time has a data directory open.
 //   - A directory that has ever held an instance is never given a new one, and a
 //     volume serves only the instance that its marker names (K5).
+//   - A cluster's server shares every volume that is configured, and never its data
+//     directory. Servers that mark a shared volume at once agree on one marker.
+//   - A directory serves either an embedded catalog or a cluster, and only a
+//     migration turns the first into the second.
 //   - A newer format, or another instance's volume, is refused with nothing changed.
 //
-// An open directory's fields do not change, so the package holds no locks.
+// Only Open and Mount change a Dir, so the package holds no locks.
 package datadir
 
 import (
@@ -23,6 +27,7 @@ import (
 	"tabletd/internal/catalog/embedded"
 	"tabletd/internal/config"
 	"tabletd/internal/guard"
+	"tabletd/internal/s3"
 	"tabletd/volume"
 )
 
@@ -42,6 +47,11 @@ type Dir struct {
 
 	store catalog.Store
 	lock  io.Closer
+	// clustered says that the configured volumes are shared, and address is then the server's.
+	clustered bool
+	address   string
+	// objects is opened for the first s3:// volume.
+	objects *s3.Store
 }
 
 // Options says how to open a directory.
@@ -55,47 +65,72 @@ type Options struct {
 	// Limits names the volumes that will be mounted, so that a wrong one is
 	// refused before the directory is changed.
 	Limits config.Server
+	// Cluster, if set, holds the catalog. Dir.Close closes it, as does an Open that fails.
+	Cluster catalog.Shared
+	// Address is that of a cluster's server, to which the directory is private.
+	Address string
 }
 
 // Open locks a directory and opens its catalog.
-func Open(ctx context.Context, o Options) (_ *Dir, err error) {
-	o.FS = guard.FS(o.FS)
-	d := &Dir{FS: o.FS}
-	if d.Path, err = filepath.Abs(o.Path); err != nil {
-		return nil, err
-	}
-	if o.SetUp != nil {
-		err = o.FS.MkdirAll(d.Path)
-	} else {
-		_, err = o.FS.ReadDir(filepath.Join(d.Path, catalogDir))
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, cmp.Or(checkRestored(o.FS, d.Path), fmt.Errorf("%s is not a tabletd data directory: it has no catalog", d.Path))
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("data directory %s: %w", d.Path, err)
-	}
-	if d.lock, err = o.FS.Lock(filepath.Join(d.Path, lockName)); errors.Is(err, volume.ErrLocked) {
-		return nil, fmt.Errorf("data directory %s is in use by another tabletd; stop that one, or choose another directory: %w", d.Path, volume.ErrLocked)
-	} else if err != nil {
-		return nil, fmt.Errorf("lock data directory %s: %w", d.Path, err)
-	}
+func Open(ctx context.Context, o Options) (*Dir, error) {
+	d := &Dir{FS: guard.FS(o.FS), store: o.Cluster, clustered: o.Cluster != nil, address: o.Address}
 	opened := false
 	defer func() {
 		if !opened {
 			_ = d.Close() // the first error says more
 		}
 	}()
-	if !o.ReadOnly {
-		if err := d.vet(ctx, o.Limits); err != nil {
-			return nil, err
-		}
+	var err error
+	if d.Path, err = filepath.Abs(o.Path); err != nil {
+		return nil, err
 	}
-	if err := d.openCatalog(ctx, o); err != nil {
-		return nil, fmt.Errorf("data directory %s: %w", d.Path, err)
+	open := d.openEmbedded
+	if d.clustered {
+		open = d.openClustered
+	}
+	if err := open(ctx, o); err != nil {
+		return nil, err
 	}
 	opened = true
 	return d, nil
+}
+
+func (d *Dir) openEmbedded(ctx context.Context, o Options) (err error) {
+	if o.SetUp != nil {
+		err = d.FS.MkdirAll(d.Path)
+	} else {
+		_, err = d.FS.ReadDir(filepath.Join(d.Path, catalogDir))
+		if errors.Is(err, fs.ErrNotExist) {
+			return cmp.Or(checkRestored(d.FS, d.Path), d.checkEmbedded(), fmt.Errorf("%s is not a tabletd data directory: it has no catalog", d.Path))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("data directory %s: %w", d.Path, err)
+	}
+	if err := d.takeLock(); err != nil {
+		return err
+	}
+	if err := d.checkEmbedded(); err != nil {
+		return err
+	}
+	if !o.ReadOnly {
+		if err := d.vet(ctx, o.Limits); err != nil {
+			return err
+		}
+	}
+	if err := d.openCatalog(ctx, o); err != nil {
+		return fmt.Errorf("data directory %s: %w", d.Path, err)
+	}
+	return nil
+}
+
+func (d *Dir) takeLock() (err error) {
+	if d.lock, err = d.FS.Lock(filepath.Join(d.Path, lockName)); errors.Is(err, volume.ErrLocked) {
+		return fmt.Errorf("data directory %s is in use by another tabletd; stop that one, or choose another directory: %w", d.Path, volume.ErrLocked)
+	} else if err != nil {
+		return fmt.Errorf("lock data directory %s: %w", d.Path, err)
+	}
+	return nil
 }
 
 func (d *Dir) openCatalog(ctx context.Context, o Options) error {
@@ -142,7 +177,7 @@ func holdsData(fsys volume.FS, dir string) (bool, error) {
 	return false, err
 }
 
-// Close closes the catalog and gives up the lock.
+// Close closes the catalog and its store, and gives up the lock.
 func (d *Dir) Close() error {
 	var err error
 	if d.Catalog != nil {
@@ -151,5 +186,11 @@ func (d *Dir) Close() error {
 	if d.store != nil {
 		err = d.store.Close()
 	}
-	return errors.Join(err, d.lock.Close())
+	if d.objects != nil {
+		d.objects.Close()
+	}
+	if d.lock != nil {
+		err = errors.Join(err, d.lock.Close())
+	}
+	return err
 }

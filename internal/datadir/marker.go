@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/google/uuid"
+
 	"tabletd/internal/catalog"
 	"tabletd/volume"
 )
@@ -23,6 +25,8 @@ type marker struct {
 	Format   int              `json:"format"`
 	Instance string           `json:"instance"`
 	Volume   catalog.VolumeID `json:"volume"`
+	// Private marks the data directory of a cluster's server.
+	Private bool `json:"private,omitempty"`
 }
 
 func readMarker(fsys volume.FS, dir string) (marker, error) {
@@ -32,8 +36,12 @@ func readMarker(fsys volume.FS, dir string) (marker, error) {
 		return marker{}, err
 	}
 	defer func() { _ = file.Close() }() // only read
+	return decodeMarker(file, path)
+}
+
+func decodeMarker(file io.ReaderAt, path string) (marker, error) {
 	var m marker
-	err = json.NewDecoder(io.NewSectionReader(file, 0, maxMarkerBytes)).Decode(&m)
+	err := json.NewDecoder(io.NewSectionReader(file, 0, maxMarkerBytes)).Decode(&m)
 	// Decoding goes on past a field of another type, which a newer format may have.
 	if err != nil && m.Format <= MarkerFormat {
 		return marker{}, fmt.Errorf("read %s: %w", path, err)
@@ -46,26 +54,37 @@ func readMarker(fsys volume.FS, dir string) (marker, error) {
 }
 
 // checkOwner refuses another instance's volume. An empty instance is one not yet created.
-func (m marker) checkOwner(instance string) error {
+func (m marker) checkOwner(where, instance string) error {
 	if m.Instance == instance {
 		return nil
 	}
-	ours := "instance " + instance
-	if instance == "" {
+	return &foreignError{where, m.Instance, instance}
+}
+
+type foreignError struct{ where, owner, instance string }
+
+func (e *foreignError) Error() string {
+	ours := "instance " + e.instance
+	if e.instance == "" {
 		ours = "a new instance"
 	}
-	return fmt.Errorf("it belongs to instance %s, and this is %s; nothing was changed: use that instance's data directory, or another volume", m.Instance, ours)
+	return fmt.Sprintf("it belongs to instance %s, and this is %s; nothing was changed: use that instance's data directory, or another volume", e.owner, ours)
+}
+
+func newMarker(instance string) marker {
+	return marker{Format: MarkerFormat, Instance: instance, Volume: catalog.VolumeID(uuid.NewString()[:8])}
+}
+
+func (m marker) encode() []byte {
+	text, _ := json.Marshal(m) // strings, a number and a boolean
+	return append(text, '\n')
 }
 
 func writeMarker(fsys volume.FS, dir string, m marker) error {
-	text, err := json.Marshal(m)
-	if err != nil {
-		return err
-	}
 	if err := fsys.MkdirAll(dir); err != nil {
 		return err
 	}
-	return WriteFile(fsys, filepath.Join(dir, markerName), append(text, '\n'))
+	return WriteFile(fsys, filepath.Join(dir, markerName), m.encode())
 }
 
 // WriteFile replaces a small file atomically and durably. Only its owner can read it.

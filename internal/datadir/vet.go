@@ -10,7 +10,6 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/catalog/embedded"
 	"tabletd/internal/config"
-	"tabletd/volume"
 )
 
 // vet refuses a newer format or another instance's volume before anything is
@@ -33,28 +32,16 @@ func (d *Dir) vet(ctx context.Context, limits config.Server) error {
 		instance, err = home.Instance, nil // a lost catalog is reported when it is opened
 	}
 	if err == nil && marked {
-		err = home.checkOwner(instance)
+		err = home.checkOwner(d.Path, instance)
 	}
 	if err != nil {
 		return fmt.Errorf("data directory %s: %w", d.Path, err)
 	}
-	dirs := map[catalog.VolumeID]string{home.Volume: d.Path}
-	if limits.LogVolume != "" {
-		if err := d.vetVolume(limits.LogVolume, instance, dirs); err != nil {
-			return fmt.Errorf("tserver.wal.volume: %w", err)
-		}
+	dirs, err := d.vetVolumes(ctx, limits, instance)
+	if err != nil || snapshot == nil {
+		return err
 	}
-	for _, location := range limits.Volumes {
-		if dir, err := volume.LocalPath(location); err == nil && instance != "" && unreachable(ctx, d.FS, dir) {
-			continue // Mount decides whether the server can start without it
-		}
-		if err := d.vetVolume(location, instance, dirs); err != nil {
-			return fmt.Errorf("instance.volumes: %w", err)
-		}
-	}
-	if snapshot == nil {
-		return nil
-	}
+	dirs[home.Volume] = d.Path
 	return d.vetVersions(ctx, snapshot, dirs)
 }
 
@@ -73,18 +60,38 @@ func (d *Dir) peek(ctx context.Context) (*catalog.Snapshot, error) {
 	return c.Snapshot(func() {}), nil
 }
 
-// vetVolume adds a volume that has a marker to dirs.
-func (d *Dir) vetVolume(location, instance string, dirs map[catalog.VolumeID]string) error {
-	dir, err := volume.LocalPath(location)
-	if err != nil {
-		return err
+// vetVolumes checks the markers of the configured volumes, and returns the directories
+// of the local ones that have a marker. An empty instance is one not yet created.
+func (d *Dir) vetVolumes(ctx context.Context, limits config.Server, instance string) (map[catalog.VolumeID]string, error) {
+	dirs := map[catalog.VolumeID]string{}
+	vet := func(location string, optional bool) error {
+		s, err := d.locate(location, limits.S3)
+		if err != nil || optional && s.unreachable(ctx) {
+			return err // Mount decides whether the server can start without it
+		}
+		mark, err := s.readMarker(ctx)
+		if err == nil && s.dir != "" {
+			dirs[mark.Volume] = s.dir
+		}
+		if missing := errors.Is(err, fs.ErrNotExist); err == nil || missing {
+			if err = d.checkNamed(s, mark, !missing); err == nil && !missing {
+				err = mark.checkOwner(s.uri, instance)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("volume %s: %w", location, err)
+		}
+		return nil
 	}
-	mark, err := readMarker(d.FS, dir)
-	if err == nil {
-		dirs[mark.Volume], err = dir, mark.checkOwner(instance)
+	if limits.LogVolume != "" {
+		if err := vet(limits.LogVolume, false); err != nil {
+			return nil, fmt.Errorf("tserver.wal.volume: %w", err)
+		}
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("volume %s: %w", location, err)
+	for _, location := range limits.Volumes {
+		if err := vet(location, instance != ""); err != nil {
+			return nil, fmt.Errorf("instance.volumes: %w", err)
+		}
 	}
-	return nil
+	return dirs, nil
 }

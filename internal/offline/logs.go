@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"tabletd/internal/catalog"
+	"tabletd/internal/datadir"
 	"tabletd/internal/logrecord"
 	"tabletd/internal/wal"
 	"tabletd/memtable"
@@ -20,6 +21,7 @@ import (
 type listedLog struct {
 	id      catalog.RunID
 	tablets []*catalog.Tablet
+	volume  *datadir.Volume
 	// dir is where the server looks for it, and is empty if its volume is not there.
 	dir string
 	// source is where it was read, and is empty if it was found nowhere.
@@ -63,7 +65,8 @@ func (in *instance) readLogs(ctx context.Context, salvaging bool) (*history, err
 	h := &history{writes: map[catalog.TabletID][]*write{}}
 	for _, id := range slices.Sorted(maps.Keys(listed)) { // run ids sort by age
 		l := listed[id]
-		if l.dir, l.err = in.volumes.FindLog(id); l.err == nil {
+		if l.volume, l.err = in.volumes.OfLog(id); l.err == nil {
+			l.dir = l.volume.LogDir(id)
 			l.err = in.readLog(ctx, l, salvaging)
 		}
 		if ctx.Err() != nil {

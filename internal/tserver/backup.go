@@ -203,13 +203,13 @@ func (s *Server) listPieces(ctx context.Context, c instant, files map[catalog.Fi
 }
 
 func (s *Server) endedLogFiles(ctx context.Context, id catalog.RunID) ([]wal.CopyFile, error) {
-	dir, err := s.volumes.FindLog(id)
+	place, err := s.volumes.FindLog(id)
 	if err != nil {
 		return nil, err
 	}
 	var files []wal.CopyFile
 	if err := guard.Run(ctx, loadCheckTimeout, nil, func() (err error) {
-		files, err = wal.EndedFiles(s.fs, dir, string(id))
+		files, err = place.EndedFiles(ctx, wal.End{})
 		return err
 	}); err != nil {
 		return nil, err

@@ -11,7 +11,6 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/datadir"
 	"tabletd/internal/guard"
-	"tabletd/internal/wal"
 )
 
 const (
@@ -226,9 +225,9 @@ func (c *cleaner) removeRuns(ctx context.Context, usage *catalog.Usage, ended bo
 		needed := usage.Logs[id] || s.backups.pinLog(id)
 		err := c.on(ctx, run.LogVolume, func(v *datadir.Volume) (err error) {
 			if !needed {
-				return wal.Remove(s.fs, v.LogDir(id))
+				return v.Log(id).Remove(ctx)
 			}
-			size, _ = wal.Size(s.fs, v.LogDir(id)) // one that is missing shows in its tablets' state
+			size, _ = v.Log(id).Size(ctx) // one that is missing shows in its tablets' state
 			return nil
 		})
 		if err != nil {

@@ -75,7 +75,7 @@ func uncached() bool { return false }
 // path is how messages name a file.
 func (f *files) path(file catalog.File) string {
 	if v, err := f.volumes.Get(file.Volume); err == nil {
-		return v.Dir + "/" + file.Name
+		return v.Path(file.Name)
 	}
 	return file.Name
 }

@@ -151,11 +151,11 @@ func (s *Server) replay(ctx context.Context, run catalog.RunID, tablets map[cata
 	var scratch memtable.Batch
 	refused := map[*loading]error{}
 	err := guard.Run(ctx, s.limits().StallTimeout, &progress, func() error {
-		dir, err := s.volumes.FindLog(run)
+		place, err := s.volumes.FindLog(run)
 		if err != nil {
 			return err
 		}
-		return wal.Replay(ctx, s.fs, dir, string(run), func(payload []byte) error {
+		return place.Replay(ctx, wal.End{}, func(payload []byte) error {
 			progress.Tick()
 			record, err := tablet.ParseRecord(payload)
 			if l := tablets[catalog.TabletID(record.Tablet())]; err == nil && l != nil && refused[l] == nil {

@@ -105,7 +105,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	if s.run, err = s.catalog.BeginRun(ctx, o.Volumes.Log.ID); err != nil {
 		return nil, fmt.Errorf("record the server's start: %w", err)
 	}
-	s.log, err = wal.Create(s.fs, o.Volumes.Log.LogDir(s.run), string(s.run), wal.Options{
+	s.log, err = o.Volumes.Log.Log(s.run).Create(ctx, wal.Options{
 		SegmentBytes: limits.LogSegmentBytes,
 		Logger:       s.logger,
 		OnRoll:       func() { s.budget.freed.Notify(); s.budget.press() },

@@ -65,8 +65,10 @@ func (c *spaceCollector) Collect(metrics chan<- prometheus.Metric) {
 			continue
 		}
 		gauge(volumeUpDesc, 1, uri)
-		gauge(volumeFreeDesc, m.space.FreeBytes, uri)
-		gauge(volumeSizeDesc, m.space.TotalBytes, uri)
+		if !m.space.Unlimited {
+			gauge(volumeFreeDesc, m.space.FreeBytes, uri)
+			gauge(volumeSizeDesc, m.space.TotalBytes, uri)
+		}
 	}
 	for _, configured := range c.server.limits().Volumes {
 		if uri, err := volume.CanonicalURI(configured); err == nil && measurements[uri] == nil && !slices.Contains(down, uri) {
