@@ -11,11 +11,18 @@ import (
 
 // Login exchanges a password for a token.
 func (m *Manager) Login(ctx context.Context, user string, password []byte) ([]byte, error) {
+	if err := m.catalog.Refresh(ctx); err != nil {
+		return nil, err
+	}
 	return m.authenticator.Login(ctx, m.catalog.Meta(), user, password)
 }
 
-// Authenticate checks a token or the shared secret.
+// Authenticate checks a token or the shared secret. Each call of a client begins
+// with it or with Login, so both first catch up with what other servers have committed.
 func (m *Manager) Authenticate(ctx context.Context, credential []byte) (security.Principal, error) {
+	if err := m.catalog.Refresh(ctx); err != nil {
+		return security.Principal{}, err
+	}
 	return m.authenticator.Authenticate(ctx, m.catalog.Meta(), credential)
 }
 
