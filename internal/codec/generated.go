@@ -48,7 +48,8 @@ func Process(ctx context.Context, dst []byte, h Header, args []byte, method thri
 }
 
 // AppendException appends the result that raises err, if err is an exception
-// that method declares. It knows the methods that carry cells.
+// that method declares. It knows the methods that carry cells, and
+// those on scanners and writers.
 func AppendException(dst []byte, p Protocol, method string, err error) (out []byte, declared bool) {
 	var slot byte
 	switch method {
@@ -63,6 +64,8 @@ func AppendException(dst []byte, p Protocol, method string, err error) (out []by
 		slot = slotOf(err, is[*proxy.NoMoreEntriesException], is[*proxy.UnknownScanner], is[*proxy.AccumuloSecurityException])
 	case "hasNext", "closeScanner":
 		slot = slotOf(err, is[*proxy.UnknownScanner])
+	case "flush", "closeWriter":
+		slot = slotOf(err, is[*proxy.UnknownWriter], is[*proxy.MutationsRejectedException])
 	}
 	if slot == 0 {
 		return dst, false

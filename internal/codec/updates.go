@@ -172,6 +172,27 @@ func UpdateWriter(p Protocol, argsPrefix []byte) []byte {
 	return nil
 }
 
+// ConditionalRows returns the rows in the arguments of updateRowsConditionally,
+// without decoding their updates. They point into args.
+func ConditionalRows(p Protocol, args []byte) (rows [][]byte, err error) {
+	r := newReader(p, args)
+	for id, k := r.field(0); k != kindStop; id, k = r.field(id) {
+		if id != 2 || k != kindMap {
+			r.skip(k)
+			continue
+		}
+		key, value, n := r.mapHeader()
+		if n > 0 && (key != kindBytes || value != kindStruct) {
+			r.fail("updates that are not a map from row to struct")
+		}
+		for rows = rows[:0]; n > 0 && r.err == nil; n-- {
+			rows = append(rows, r.bytes())
+			r.skip(kindStruct)
+		}
+	}
+	return rows, r.finish()
+}
+
 // AppendUpdate appends the arguments of update.
 func AppendUpdate(dst []byte, p Protocol, writer string, mutations []cell.Mutation) []byte {
 	dst = p.appendBytesField(dst, 0, 1, []byte(writer))

@@ -21,6 +21,7 @@ type proxyHandler struct {
 	scanners     *sessions[*scanner]
 	writers      *writers
 	conditionals *sessions[conditionalWriter]
+	relay        *relay // nil unless in a cluster
 }
 
 // servedDirectly completes the generated interface with the calls that carry
@@ -51,7 +52,7 @@ func (servedDirectly) NextEntry(context.Context, string) (*proxy.KeyValueAndPeek
 
 // asCaller checks a credential, and then runs a call as its user.
 func asCaller[T any](ctx context.Context, m *manager.Manager, credential []byte, call func(security.Principal) (T, error)) (result T, err error) {
-	who, err := m.Authenticate(ctx, credential)
+	who, err := authenticate(ctx, m, credential)
 	if err != nil {
 		return result, err
 	}

@@ -194,13 +194,24 @@ func (h *proxyHandler) CloseScanner(ctx context.Context, id string) error {
 
 func (h *proxyHandler) GetActiveScans(ctx context.Context, credential []byte, address string) ([]*proxy.ActiveScan, error) {
 	return ask(ctx, h, credential, func(who security.Principal) ([]*proxy.ActiveScan, error) {
+		other := h.relay.at(address)
+		if other != nil {
+			address = h.manager.Address() // that one is known to be a server's
+		}
 		if err := h.manager.CheckServer(who, address, security.ToOperate); err != nil {
 			return nil, err
 		}
-		active := h.scanners.active()
-		slices.SortFunc(active, func(a, b activity[*scanner]) int { return a.resource.opened.Compare(b.resource.opened) })
-		return each(active, activeScan), nil
+		if other != nil {
+			return h.relay.activeScans(ctx, other)
+		}
+		return h.activeScans(), nil
 	})
+}
+
+func (h *proxyHandler) activeScans() []*proxy.ActiveScan {
+	active := h.scanners.active()
+	slices.SortFunc(active, func(a, b activity[*scanner]) int { return a.resource.opened.Compare(b.resource.opened) })
+	return each(active, activeScan)
 }
 
 func activeScan(a activity[*scanner]) *proxy.ActiveScan {

@@ -81,7 +81,7 @@ func TestLargeCallOfAUserKeepsItsArguments(t *testing.T) {
 		"nextK":                   "a scanner's id",
 		"getFollowing":            "no credential",
 	} {
-		if !bytes.Equal(must(f.server.handler.screen(ctx, method, codec.Binary, args(first))), args(first)) {
+		if _, kept, err := f.server.handler.screen(ctx, method, codec.Binary, args(first)); err != nil || !bytes.Equal(kept, args(first)) {
 			t.Errorf("%s lost its arguments", method)
 		}
 	}

@@ -8,8 +8,12 @@
 //     closeWriter, and one that no writer can report closes its connection.
 //   - A failed, expired or oversized read never looks like the end of a scan.
 //   - The calls on one scanner or writer run one at a time, in order of arrival.
+//   - In a cluster such a call is relayed to the run that its id names, and runs at
+//     most once. If its fate is unknown the client is told, and a scanner or writer
+//     that may have lost cells by it is spoiled.
 //
-// Lock order: a session's turn, then sessions.mu. Only the turn is held across I/O.
+// Lock order: a session's turn, then sessions.mu. The locks of the relay are held
+// alone. Only the turn is held across I/O.
 package rpc
 
 import (
@@ -44,9 +48,10 @@ type Options struct {
 	Traces trace.TracerProvider
 	// TLS, if not nil, is required of every client.
 	TLS *tls.Config
-	// Peers, in a cluster, gets the connections of other servers. Its owner shuts it down.
+	// Peers, in a cluster, gets the connections of other servers, and handlers
+	// for the calls that they relay. Its owner shuts it down.
 	Peers *peer.Network
-	// Catalog is needed in a cluster.
+	// Catalog is needed with Peers. Its run must have begun.
 	Catalog *catalog.Catalog
 }
 
@@ -63,7 +68,11 @@ type Server struct {
 // New returns a server that is not yet listening. Shutdown frees it.
 func New(o Options) *Server {
 	life, stop := context.WithCancel(context.Background())
-	prefix, idle := idPrefix(o.Manager.Address()), o.Limits.SessionIdle
+	var run catalog.RunID
+	if o.Catalog != nil {
+		run = o.Catalog.Run()
+	}
+	prefix, idle := idPrefix(run), o.Limits.SessionIdle
 	h := &proxyHandler{
 		manager:      o.Manager,
 		maxRanges:    o.Limits.MaxScanRanges,
@@ -72,7 +81,7 @@ func New(o Options) *Server {
 		conditionals: newSessions[conditionalWriter](conditionalKind, prefix, o.Limits.MaxWriters, idle),
 	}
 	s := &Server{handler: h, stop: stop}
-	s.wire = wire.New(wire.Options{
+	options := wire.Options{
 		Proxy: h,
 		Admin: adminHandler{o.Manager},
 		Direct: map[string]wire.DirectFunc{
@@ -91,7 +100,12 @@ func New(o Options) *Server {
 		Traces:         o.Traces,
 		Observe:        newMetrics(o.Metrics).observe,
 		UpdateLost:     func(id string, cause error) { _ = h.writers.update(life, id, nil, cause) }, // the connection is told too
-	})
+	}
+	if o.Peers != nil {
+		h.relay = newRelay(life, s, o)
+		options.Relay, options.UpdateLost = h.relay.divert, h.relay.updateLost
+	}
+	s.wire = wire.New(options)
 	s.background.Go(func() { s.expireSessions(life, idle, o.Limits.MemoryBytes) })
 	return s
 }
@@ -103,11 +117,17 @@ func (s *Server) Serve(listener net.Listener) error { return s.wire.Serve(listen
 // that it writes what writers still buffer, which takes at most 5 s more.
 func (s *Server) Shutdown(ctx context.Context) error {
 	err := s.wire.Shutdown(ctx)
+	if relay := s.handler.relay; relay != nil {
+		relay.guests.drain(ctx)
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWriteTime)
 	defer cancel()
 	err = errors.Join(err, s.handler.writers.closeAll(ctx))
 	s.handler.scanners.closeAll(ctx)
 	s.stop()
+	if relay := s.handler.relay; relay != nil {
+		relay.wait()
+	}
 	s.background.Wait()
 	return err
 }

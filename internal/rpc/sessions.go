@@ -3,15 +3,17 @@ package rpc
 import (
 	"container/list"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
+
+	"tabletd/internal/catalog"
 )
 
 // sessionKind names a kind of session, and the property that limits their number.
@@ -28,14 +30,18 @@ type unknownSession struct{ kind sessionKind }
 
 func (e *unknownSession) Error() string {
 	return fmt.Sprintf("unknown %s: it was closed, was unused for longer than general.server.session.idle.max, "+
-		"made way for others, or was not opened in this run of this server", e.kind.name)
+		"made way for others, or ended with the run of the server that opened it", e.kind.name)
 }
 
-// idPrefix returns the first group of the UUIDs of a server's sessions, by which
-// any server can tell whose they are. The other 90 bits are random.
-func idPrefix(address string) string {
-	sum := sha256.Sum256([]byte(address))
-	return hex.EncodeToString(sum[:4])
+const idBytes, idPrefixBytes = 36, 8
+
+// idPrefix returns the first group of the UUIDs of a run's sessions, by which any
+// server can tell whose they are. It is the run's number, which no other run of
+// the instance has. The other 90 bits are random.
+func idPrefix(run catalog.RunID) string {
+	digits, _, _ := strings.Cut(string(run), "-")
+	number, _ := strconv.ParseUint(digits, 10, 64) // 0 for no run
+	return fmt.Sprintf("%0*x", idPrefixBytes, uint32(number))
 }
 
 // resource is what a session holds.

@@ -32,9 +32,9 @@ func isUnknown(err error) bool {
 func touch(*session[*counted]) error { return nil }
 
 func TestSessionIDsAreUUIDsThatNameTheirServer(t *testing.T) {
-	prefix := idPrefix("127.0.0.1:1")
+	prefix := idPrefix("000001-0a0a0a0a")
 	id := must(newSessions[*counted](scannerKind, prefix, 1, time.Minute).open(t.Context(), new(counted)))
-	if uuid.Validate(id) != nil || !strings.HasPrefix(id, prefix) || prefix == idPrefix("127.0.0.1:2") {
+	if uuid.Validate(id) != nil || !strings.HasPrefix(id, prefix) || prefix == idPrefix("000002-0a0a0a0a") {
 		t.Errorf("id %s with prefix %s", id, prefix)
 	}
 }

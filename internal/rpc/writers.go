@@ -84,9 +84,13 @@ func (h *proxyHandler) update(ctx context.Context, call *wire.Call) error {
 		return err
 	}
 	if err := h.writers.update(ctx, string(u.Writer), u.Mutations, unusable(u)); err != nil {
-		return fmt.Errorf("%w: an update was not delivered: %w", wire.ErrCloseConnection, err)
+		return undelivered(err)
 	}
 	return nil
+}
+
+func undelivered(cause error) error {
+	return fmt.Errorf("%w: an update was not delivered: %w", wire.ErrCloseConnection, cause)
 }
 
 func (h *proxyHandler) Flush(ctx context.Context, id string) error {

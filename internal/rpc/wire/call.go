@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/apache/thrift/lib/go/thrift"
@@ -26,6 +27,7 @@ const (
 // route is a known method.
 type route struct {
 	name      string // as Observe hears it
+	bareName  string // replies do not name the service
 	oneway    bool
 	direct    DirectFunc
 	generated thrift.TProcessorFunction
@@ -53,6 +55,7 @@ func buildRoutes(o Options) map[string]*route {
 		}
 	}
 	for _, r := range routes {
+		r.bareName = strings.TrimPrefix(r.name, adminPrefix)
 		r.spanOptions = []trace.SpanStartOption{
 			trace.WithSpanKind(trace.SpanKindServer),
 			trace.WithAttributes(attribute.String("rpc.system.name", "thrift"), attribute.String("rpc.method", r.name)),
@@ -104,15 +107,20 @@ func (c *conn) serveMessage(message []byte) bool {
 	}
 	ctx, span := tracing.Start(c.ctx, r.name, r.spanOptions...)
 	c.current = request{ctx: ctx, span: span, header: h, route: r, started: time.Now(), running: true}
-	if screen := c.server.options.Screen; screen != nil {
-		if args, err = screen(c.ctx, r.name, h.Protocol, args); err != nil {
-			return c.finishCall(OutcomeError, err)
-		}
+	call := &c.current.call
+	*call = Call{
+		Protocol: h.Protocol, Args: args, MaxReply: codec.FramePrefix + c.server.options.MaxFrameBytes,
+		Reply: codec.AppendHeader(codec.StartFrame(c.buffers.reply), h.Protocol, r.bareName, thrift.REPLY, h.Seq),
 	}
-	if r.direct != nil {
-		return c.finishCall(c.runDirect(args))
+	var outcome Outcome
+	if relay := c.server.options.Relay; relay != nil {
+		outcome, err = relay(ctx, r.name, call)
 	}
-	return c.finishCall(c.runGenerated(args))
+	if outcome == "" {
+		outcome, err = c.server.run(ctx, r, call)
+	}
+	c.buffers.reply = call.Reply
+	return c.finishCall(outcome, err)
 }
 
 func (s *Server) unknownMethod(name []byte) error {
@@ -122,32 +130,57 @@ func (s *Server) unknownMethod(name []byte) error {
 	return fmt.Errorf("unknown method %q", name)
 }
 
-// runDirect and runGenerated leave a reply in the buffer, or return an error.
-func (c *conn) runDirect(args []byte) (Outcome, error) {
-	h, r, call := c.current.header, c.current.route, &c.current.call
-	start := codec.AppendHeader(codec.StartFrame(c.buffers.reply), h.Protocol, r.name, thrift.REPLY, h.Seq)
-	*call = Call{Protocol: h.Protocol, Args: args, Reply: start, MaxReply: codec.FramePrefix + c.server.options.MaxFrameBytes}
-	err := r.direct(c.current.ctx, call)
-	if err == nil {
-		if c.buffers.reply = call.Reply; len(call.Reply) == len(start) {
-			c.buffers.reply = append(call.Reply, thrift.STOP)
-		}
-		return OutcomeOK, nil
+// Run runs a call that reached another server. With [OutcomeOK] or
+// [OutcomeException] it has appended the result's struct to call.Reply; any other
+// outcome comes with an error. The call is neither relayed again nor observed.
+func (s *Server) Run(ctx context.Context, method string, call *Call) (Outcome, error) {
+	r := s.routes[method]
+	if r == nil {
+		return OutcomeError, s.unknownMethod([]byte(method))
 	}
+	return s.run(ctx, r, call)
+}
+
+func (s *Server) run(ctx context.Context, r *route, call *Call) (_ Outcome, err error) {
+	if screen := s.options.Screen; screen != nil {
+		if ctx, call.Args, err = screen(ctx, r.name, call.Protocol, call.Args); err != nil {
+			return OutcomeError, err
+		}
+	}
+	if r.direct == nil {
+		return runGenerated(ctx, r, call)
+	}
+	start := call.Reply
+	if err = r.direct(ctx, call); err != nil {
+		call.Reply = start
+		return call.Raise(r.name, err)
+	}
+	if len(call.Reply) == len(start) {
+		call.Reply = append(call.Reply, thrift.STOP)
+	}
+	return OutcomeOK, nil
+}
+
+// Raise appends the result that raises err, if the method declares it, and
+// returns the call's end as [Server.Run] does.
+func (c *Call) Raise(method string, err error) (Outcome, error) {
 	var declared bool
-	if c.buffers.reply, declared = codec.AppendException(start, h.Protocol, r.name, err); declared {
+	if c.Reply, declared = codec.AppendException(c.Reply, c.Protocol, method, err); declared {
 		return OutcomeException, nil
 	}
 	return failure(err)
 }
 
-func (c *conn) runGenerated(args []byte) (Outcome, error) {
-	reply, err := codec.Process(c.current.ctx, codec.StartFrame(c.buffers.reply), c.current.header, args, c.current.route.generated)
-	c.buffers.reply = reply
-	if err == nil {
+func runGenerated(ctx context.Context, r *route, call *Call) (Outcome, error) {
+	start := len(call.Reply)
+	reply, err := codec.Process(ctx, call.Reply, codec.Header{Protocol: call.Protocol}, call.Args, r.generated)
+	// Generated code writes a header of its own, unless the method is oneway.
+	h, result, bad := codec.ParseHeader(reply[start:])
+	call.Reply = append(reply[:start], result...)
+	switch {
+	case err == nil:
 		return OutcomeOK, nil
-	}
-	if h, _, bad := codec.ParseHeader(reply[codec.FramePrefix:]); bad == nil && h.Type == thrift.REPLY {
+	case bad == nil && h.Type == thrift.REPLY:
 		return OutcomeException, nil
 	}
 	return failure(err)

@@ -33,6 +33,9 @@
 // runs out or when the client hangs up on a call that has run for a quarter to
 // half a second.
 //
+// In a cluster, a connection that begins with [peer.Magic] is handed to
+// Options.Peers, and Options.Relay may send a call to another server's [Server.Run].
+//
 // Invariants:
 //   - The calls of one connection run one at a time, in order.
 //   - update is never answered, whatever its message type, and a hang-up does

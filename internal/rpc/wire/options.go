@@ -32,8 +32,11 @@ type Options struct {
 	// work for the methods that [codec.AppendException] knows.
 	Direct map[string]DirectFunc
 	// Screen, if not nil, sees each call's arguments before they are decoded, and
-	// returns those to go on with. Methods are named as for Observe.
-	Screen func(ctx context.Context, method string, protocol codec.Protocol, args []byte) ([]byte, error)
+	// returns the context and arguments to go on with. Methods are named as for Observe.
+	Screen func(ctx context.Context, method string, protocol codec.Protocol, args []byte) (context.Context, []byte, error)
+	// Relay, if not nil, is offered each call before Screen. It declines with an
+	// empty outcome, or else answers as [Server.Run] does.
+	Relay func(ctx context.Context, method string, call *Call) (Outcome, error)
 
 	// TLS, if not nil, is required of every client.
 	TLS *tls.Config
