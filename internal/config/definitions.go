@@ -52,6 +52,7 @@ const (
 	keyEtcdKey           = "instance.etcd.tls.key.file"
 	keyEtcdUser          = "instance.etcd.user"
 	keyEtcdPassword      = "instance.etcd.password"
+	keyEtcdCompact       = "instance.etcd.compact"
 	keyS3Endpoint        = "instance.s3.endpoint"
 	keyS3Region          = "instance.s3.region"
 	keyS3AccessKey       = "instance.s3.access.key"
@@ -206,6 +207,8 @@ var definitions = []*definition{
 		effect: "The user as whom to log in to etcd."},
 	{key: keyEtcdPassword, typ: textType, scope: siteScope, secret: true,
 		effect: "That user's password."},
+	{key: keyEtcdCompact, typ: booleanType, initial: "true", scope: siteScope,
+		effect: "Whether to [compact etcd's history](formats/etcd.md#history), which is that of all its users. If false, something else must."},
 	{key: keyS3Endpoint, typ: endpointType, scope: siteScope,
 		effect: "The store that holds `s3://` volumes, such as `https://s3.eu-west-1.amazonaws.com`. There is no default."},
 	{key: keyS3Region, typ: textType, initial: "us-east-1", scope: siteScope, required: true,

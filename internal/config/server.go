@@ -54,6 +54,7 @@ type Server struct {
 type Etcd struct {
 	CAFile, CertFile, KeyFile string
 	User, Password            string
+	Compact                   bool
 }
 
 // S3 is how to reach the store of s3:// volumes. The keys are both set or both empty.
@@ -94,7 +95,7 @@ func ParseServer(merged map[string]string) (Server, error) {
 		TLSServerCAFile:  r.get(keyTLSServerCA).text,
 		Lease:            time.Duration(r.get(keyLease).number),
 		BalanceEvery:     time.Duration(r.get(keyBalanceEvery).number),
-		Etcd:             Etcd{CAFile: r.get(keyEtcdCA).text},
+		Etcd:             Etcd{CAFile: r.get(keyEtcdCA).text, Compact: r.get(keyEtcdCompact).truth},
 		S3:               S3{Endpoint: r.get(keyS3Endpoint).text, Region: r.get(keyS3Region).text, CAFile: r.get(keyS3CA).text},
 	}
 	s.Etcd.CertFile, s.Etcd.KeyFile = r.pair(keyEtcdCert, keyEtcdKey)

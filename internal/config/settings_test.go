@@ -18,7 +18,7 @@ func TestParseServer(t *testing.T) {
 		MincWorkers: 4, MajcWorkers: 2, BlockCacheBytes: 64 << 20, MaxOpenFiles: 1000, MaxFrameBytes: 16 << 20,
 		MaxConnections: 10000, MaxScanners: 10000, MaxWriters: 10000, SessionIdle: 10 * time.Minute,
 		MaxScanRanges: 1000000, SharedSecretUser: "root", Lease: 5 * time.Second, BalanceEvery: 5 * time.Second,
-		S3: S3{Region: "us-east-1"},
+		Etcd: Etcd{Compact: true}, S3: S3{Region: "us-east-1"},
 	})
 
 	got, err = ParseServer(Merge(Defaults(), props{
@@ -33,7 +33,7 @@ func TestParseServer(t *testing.T) {
 		"instance.rpc.ssl.enabled": "true", "instance.rpc.ssl.clientAuth": "true", "rpc.tls.server.ca.file": "sca",
 		"instance.lease.time": "2s", "manager.balance.interval": "0", "instance.etcd.tls.ca.file": "eca",
 		"instance.etcd.tls.cert.file": "ec", "instance.etcd.tls.key.file": "ek", "instance.etcd.user": "eu",
-		"instance.etcd.password": "ep", "instance.s3.endpoint": "http://127.0.0.1:1/", "instance.s3.region": "r",
+		"instance.etcd.password": "ep", "instance.etcd.compact": "false", "instance.s3.endpoint": "http://127.0.0.1:1/", "instance.s3.region": "r",
 		"instance.s3.access.key": "a", "instance.s3.secret.key": "s", "instance.s3.ca.file": "s3ca",
 	}))
 	wantError(t, "all set", err, "")
@@ -43,7 +43,7 @@ func TestParseServer(t *testing.T) {
 		OperationWait: 3 * time.Second, MincWorkers: 1, MajcWorkers: 3, MaxOpenFiles: 5, MaxFrameBytes: 1 << 10,
 		MaxConnections: 6, MaxScanners: 7, MaxWriters: 8, SessionIdle: 4 * time.Second, MaxScanRanges: 9,
 		SharedSecretUser: "app", TLSCertFile: "c", TLSKeyFile: "k", TLSClientCAFile: "ca", TLSServerCAFile: "sca",
-		Lease: 2 * time.Second, Etcd: Etcd{"eca", "ec", "ek", "eu", "ep"}, S3: S3{"http://127.0.0.1:1/", "r", "a", "s", "s3ca"},
+		Lease: 2 * time.Second, Etcd: Etcd{"eca", "ec", "ek", "eu", "ep", false}, S3: S3{"http://127.0.0.1:1/", "r", "a", "s", "s3ca"},
 	})
 }
 
