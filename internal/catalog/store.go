@@ -3,15 +3,17 @@ package catalog
 import (
 	"context"
 	"errors"
+	"fmt"
 )
 
-// The limits of one transaction are etcd's, in every store, so that an
-// instance can move between stores.
+// The limits of one transaction are the same in every store, so that an instance
+// can move between them. They are etcd's 128 operations and 1.5 MiB, less room for
+// the keys and prefixes that the etcd store adds.
 const (
 	// MaxTxnOps bounds a transaction's conditions, and separately its writes.
-	MaxTxnOps = 128
+	MaxTxnOps = 126
 	// MaxTxnBytes bounds the sum of its keys and values.
-	MaxTxnBytes = 1536 << 10
+	MaxTxnBytes = 1500 << 10
 )
 
 // Version is the revision of the store at which a key was last written. It
@@ -41,6 +43,32 @@ type Write struct {
 type Txn struct {
 	If   []Condition
 	Then []Write
+}
+
+// Check returns the sum of the keys and values, or the reason why no store takes txn.
+func (txn Txn) Check() (size int, err error) {
+	if len(txn.If) > MaxTxnOps || len(txn.Then) > MaxTxnOps {
+		return 0, fmt.Errorf("%w: %d conditions and %d writes, of at most %d each",
+			ErrTooLarge, len(txn.If), len(txn.Then), MaxTxnOps)
+	}
+	for _, c := range txn.If {
+		size += len(c.Key)
+	}
+	written := make(map[string]bool, len(txn.Then))
+	for _, w := range txn.Then {
+		switch {
+		case w.Key == "":
+			return 0, errors.New("a catalog write has an empty key")
+		case written[w.Key]:
+			return 0, errors.New("a catalog write sets one key twice")
+		}
+		written[w.Key] = true
+		size += len(w.Key) + len(w.Value)
+	}
+	if size > MaxTxnBytes {
+		return 0, fmt.Errorf("%w: %d bytes, of at most %d", ErrTooLarge, size, MaxTxnBytes)
+	}
+	return size, nil
 }
 
 // Event is one committed transaction.

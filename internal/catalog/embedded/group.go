@@ -2,8 +2,6 @@ package embedded
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -33,27 +31,9 @@ func (r *request) claim() bool { return r.claimed.CompareAndSwap(false, true) }
 
 // newCommit checks txn and copies it, since the writer may outlast the call.
 func newCommit(txn catalog.Txn) (*request, error) {
-	if len(txn.If) > catalog.MaxTxnOps || len(txn.Then) > catalog.MaxTxnOps {
-		return nil, fmt.Errorf("%w: %d conditions and %d writes, of at most %d each",
-			catalog.ErrTooLarge, len(txn.If), len(txn.Then), catalog.MaxTxnOps)
-	}
-	size := 0
-	for _, c := range txn.If {
-		size += len(c.Key)
-	}
-	written := make(map[string]bool, len(txn.Then))
-	for _, w := range txn.Then {
-		switch {
-		case w.Key == "":
-			return nil, errors.New("a catalog write has an empty key")
-		case written[w.Key]:
-			return nil, errors.New("a catalog write sets one key twice")
-		}
-		written[w.Key] = true
-		size += len(w.Key) + len(w.Value)
-	}
-	if size > catalog.MaxTxnBytes {
-		return nil, fmt.Errorf("%w: %d bytes, of at most %d", catalog.ErrTooLarge, size, catalog.MaxTxnBytes)
+	size, err := txn.Check()
+	if err != nil {
+		return nil, err
 	}
 	own := &catalog.Txn{If: slices.Clone(txn.If), Then: copyWrites(txn.Then)}
 	return &request{txn: own, bytes: size, answered: make(chan struct{})}, nil
