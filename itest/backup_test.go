@@ -167,7 +167,7 @@ func TestBackupServesOnlyWhatItLists(t *testing.T) {
 		return r.Admin.ReadBackupPiece(r.ctx, r.Credential, b.ID, name, offset, length)
 	}
 	r.flush("t")
-	files := r.stored(rigFiles)
+	files := r.listed(rigFiles)
 	for _, name := range []string{"", "tabletd-volume.json", "catalog/CURRENT", "files/../LOCK", strings.TrimPrefix(files[len(files)-1], rigDir+"/")} {
 		wantRaised[*admin.InvalidArgument](t, errorOf(read(name, 0, 1)), "no piece")
 		wantRaised[*admin.InvalidArgument](t, errorOf(r.Admin.ChecksumBackupPiece(r.ctx, r.Credential, b.ID, name)), "no piece")
@@ -377,7 +377,7 @@ func TestBackupOfADamagedServer(t *testing.T) {
 	r, v := mixedRig(t), newVault(t)
 	v.take(r)
 	image := r.killed()
-	files := r.stored(rigFiles)
+	files := r.listed(rigFiles)
 	must(t, image.mem.Remove(files[0]))
 	flipByteOf(t, image.mem, files[1], 5)
 	damaged := image.boot(t)

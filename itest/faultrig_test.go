@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -300,6 +301,14 @@ func (r *rig) scanRow(table, row string) ([]string, error) {
 
 // stored returns the paths of the files under dir.
 func (r *rig) stored(dir string) []string { return filesUnder(r.mem, dir) }
+
+// listed returns those of them that the catalog refers to. Where mincs are being
+// retried, only these can be counted on: the output of an attempt comes and goes.
+func (r *rig) listed(dir string) []string {
+	r.t.Helper()
+	needed := result(walkCatalog(r.ctx, r.mem.Clone())).of(r.t).files()
+	return slices.DeleteFunc(r.stored(dir), func(path string) bool { return !needed[path] })
+}
 
 func filesUnder(mem *faultfs.Mem, dir string) (paths []string) {
 	entries, _ := mem.ReadDir(dir) // a missing directory has none

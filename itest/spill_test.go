@@ -192,7 +192,7 @@ func TestFailingSpillsRefuseOnlyThatTablesWrites(t *testing.T) {
 // would pin the log, and in the end hold the writes of every table.
 func TestDamagedSpillDoesNotStopLaterSpills(t *testing.T) {
 	r := spilledRig(t)
-	damaged := r.stored(rigSpills)[0]
+	damaged := r.listed(rigSpills)[0]
 	intact := r.readFile(damaged)
 	r.writeFile(damaged, intact[:len(intact)/2])
 	r.repairMincs("t")

@@ -40,11 +40,17 @@ func TestOrphansMeetTheFateThatCheckGivesThem(t *testing.T) {
 	for _, o := range want {
 		d.put(t, o.Path, []byte("x"))
 	}
-	if got := d.wantClean(t).Orphans; !slices.Equal(got, want) {
-		t.Fatalf("got %v, want %v", got, want)
+	// Any run may have ended during a minc of "stuck".
+	isLeftover := func(o Orphan) bool {
+		return o.Fate == Removed && strings.HasPrefix(o.Path, "/data/files/"+stuckID+"_")
+	}
+	before := d.wantClean(t).Orphans
+	if got := slices.DeleteFunc(slices.Clone(before), isLeftover); !slices.Equal(got, want) || len(got) == len(before) {
+		t.Fatalf("got %v, want %v and what mincs left", before, want)
 	}
 	d.start(t).stop()
-	if got := d.wantClean(t).Orphans; !slices.Equal(got, want[1:]) {
+	isNewLeftover := func(o Orphan) bool { return isLeftover(o) && !slices.Contains(before, o) }
+	if got := slices.DeleteFunc(d.wantClean(t).Orphans, isNewLeftover); !slices.Equal(got, want[1:]) {
 		t.Fatalf("after a run: got %v, want %v", got, want[1:])
 	}
 }
@@ -82,7 +88,7 @@ func TestCheckFindsBadReferences(t *testing.T) {
 
 func TestWhatMayBeIntactIsNotGivenUp(t *testing.T) {
 	d := killed(t)
-	file, log := d.list(t, "/data/files", "")[0], d.list(t, "/data/wal", "")[0]
+	file, log := d.filesOf(t, "plain")[0], d.list(t, "/data/wal", "")[0]
 	denying := faultfs.Wrap(d.Mem)
 	denying.Inject(func(op faultfs.Op) faultfs.Fault {
 		if op.Path == file || strings.HasPrefix(op.Path, log) {

@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"testing"
 
 	"tabletd/cell"
+	"tabletd/internal/catalog"
 	"tabletd/internal/datadir"
 	"tabletd/internal/faultfs"
 	"tabletd/iterator"
@@ -28,6 +30,7 @@ import (
 const (
 	dataDir = "/data"
 	secret  = "secret"
+	stuckID = "2"
 )
 
 func must(t *testing.T, err error) {
@@ -100,10 +103,15 @@ func (d *disk) start(t *testing.T) *running {
 	return r
 }
 
-// kill returns the disk as kill -9 leaves it.
+// kill returns the disk as kill -9 leaves it. That may have the empty output of
+// a minc of "stuck" that was being retried, so it is made to have one always.
 func (r *running) kill() *disk {
 	defer r.stop()
-	return r.disk.on(r.disk.Clone())
+	d := r.disk.on(r.disk.Clone())
+	logs := d.list(r.t, cmp.Or(d.site["tserver.wal.volume"], dataDir)+"/wal", "")
+	run := catalog.RunID(filepath.Base(logs[len(logs)-1]))
+	d.put(r.t, filepath.Join(cmp.Or(d.site["instance.volumes"], dataDir), datadir.FileName(false, stuckID, run, 998)), nil)
+	return d
 }
 
 func (r *running) write(table string, each int) {
@@ -224,6 +232,19 @@ func (d *disk) list(t *testing.T, dir, suffix string) (paths []string) {
 		}
 	}
 	return paths
+}
+
+// filesOf returns the paths of the files that the catalog lists for a table.
+func (d *disk) filesOf(t *testing.T, table string) (paths []string) {
+	dir, err := datadir.Open(t.Context(), datadir.Options{FS: d.Clone(), Path: dataDir})
+	must(t, err)
+	for _, row := range []string{"a", "z"} {
+		for _, ref := range dir.Catalog.Locate(dir.Catalog.Meta().TableNamed(table).ID, []byte(row)).Files {
+			paths = append(paths, filepath.Join(dataDir, ref.Name))
+		}
+	}
+	must(t, dir.Close())
+	return slices.Sorted(slices.Values(paths))
 }
 
 // contents returns each file under a path, by the rest of its path.

@@ -160,7 +160,7 @@ func TestSalvageOrdersAndLeavesOutRepeats(t *testing.T) {
 // damageAFile damages the oldest file of table "stuck", takes its writes out of
 // the model, and returns its path and tablet.
 func damageAFile(t *testing.T, d *disk, damage func(path string), kind Kind) (path, key string) {
-	files := d.list(t, "/data/files", "")
+	files := d.filesOf(t, "stuck")
 	path = files[len(files)-1]
 	damage(path)
 	tablets := d.wantProblem(t, kind, path).Tablets
