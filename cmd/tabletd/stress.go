@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"math/rand/v2"
-	"os"
 	"os/signal"
 	"strings"
 	"syscall"
@@ -21,9 +20,10 @@ import (
 )
 
 type stressCommand struct {
-	Ingest ingestCommand `cmd:"" help:"Write linked lists of cells to a running server, and record which were acknowledged."`
-	Verify verifyCommand `cmd:"" help:"Show that no cell of an ingest was lost or doubled."`
-	Soak   soakCommand   `cmd:"" help:"Ingest into servers of its own while killing and misconfiguring them, and verify."`
+	Ingest  ingestCommand      `cmd:"" help:"Write linked lists of cells to a running server, and record which were acknowledged."`
+	Verify  verifyCommand      `cmd:"" help:"Show that no cell of an ingest was lost or doubled."`
+	Soak    soakCommand        `cmd:"" help:"Ingest into servers of its own while killing and misconfiguring them, and verify."`
+	Cluster clusterSoakCommand `cmd:"" help:"Work on a cluster of its own while killing, pausing and cutting off its servers, and verify. Needs etcd and SeaweedFS."`
 }
 
 type stateFile struct {
@@ -150,65 +150,6 @@ func (c *verifyCommand) Run(ctx context.Context, out io.Writer) error {
 			return err
 		})
 	})
-}
-
-type soakCommand struct {
-	Kills uint16  `default:"1000" help:"How many times to kill -9 the server."`
-	Cells uint64  `default:"100000000" help:"How many cells to have acknowledged. Each takes about 40 bytes of disk."`
-	Seed  *uint64 `help:"Fixes the cells and the plan, though not the timing; random if not given."`
-	Dir   string  `placeholder:"DIR" help:"An empty directory for the data and the servers' log. If not given, a temporary one, which is removed if the soak passes."`
-	JSON  bool    `name:"json" help:"Print the counts as a JSON object, and the progress on standard error."`
-}
-
-func (c *soakCommand) Validate() error {
-	if c.Cells < 1 || c.Cells > stress.MaxCells {
-		return fmt.Errorf("--cells is 1 to %d", uint64(stress.MaxCells))
-	}
-	return nil
-}
-
-func (c *soakCommand) Run(ctx context.Context, out io.Writer) error {
-	ctx, cancel := untilInterrupt(ctx)
-	defer cancel()
-	program, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	dir := c.Dir
-	if dir == "" {
-		dir, err = os.MkdirTemp("", "tabletd-soak-")
-	} else {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	if err != nil {
-		return err
-	}
-	seed, progress := seedOrRandom(c.Seed), out
-	if c.JSON {
-		progress = os.Stderr
-	}
-	if _, err := fmt.Fprintf(progress, "Soaking with seed %d in %s\n", seed, cli.Printable(dir)); err != nil {
-		return err
-	}
-	summary, err := stress.Soak(ctx, stress.SoakOptions{
-		Program: program, Env: os.Environ(), Dir: dir, Kills: int(c.Kills), Cells: c.Cells, Seed: seed, Progress: progress,
-	})
-	if err != nil {
-		return inLines(err, "The data and the servers' log are kept in "+dir)
-	}
-	if c.Dir == "" {
-		if err := os.RemoveAll(dir); err != nil {
-			return err
-		}
-	}
-	if c.JSON {
-		return cli.WriteJSON(out, struct {
-			stress.Summary
-			Seconds float64 `json:"seconds"`
-		}{summary, summary.Took.Seconds()})
-	}
-	_, err = fmt.Fprintf(out, "%v\nPassed: none lost, none doubled.\n", summary)
-	return err
 }
 
 // inLines prints the further lines of an error under its first.

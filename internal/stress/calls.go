@@ -1,7 +1,6 @@
 package stress
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -10,7 +9,6 @@ import (
 
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
-	"tabletd/thrift/proxy"
 )
 
 const (
@@ -97,7 +95,7 @@ func (c *caller) unload() error {
 		return err
 	}
 	pause(ctx, time.Duration(c.random.Int64N(int64(maxUnloadedTime))))
-	if c.life.server.signalled() {
+	if c.life.server.Signalled() {
 		return nil // the next life loads it
 	}
 	if err := c.client.Admin.Load(ctx, c.client.Credential, c.lane.Table(), which); err != nil {
@@ -107,35 +105,10 @@ func (c *caller) unload() error {
 	return nil
 }
 
-// read scans on from an acknowledged cell, while everything else goes on.
 func (c *caller) read() error {
-	id, ok := c.lane.anAcknowledgedCell(c.random.Uint64())
-	if !ok {
-		return nil
+	found, err := c.lane.follow(c.life.ctx, c.client, c.random.Uint64(), readCells)
+	if found {
+		c.life.reads.Add(1)
 	}
-	row, seen := c.lane.layout.row(id), 0
-	from := &proxy.Range{Start: &proxy.Key{Row: bytes.Clone(row), Timestamp: math.MaxInt64}, StartInclusive: true}
-	for e, err := range c.client.Scan(c.life.ctx, c.lane.Table(), &proxy.ScanOptions{Range: from}) {
-		if err != nil {
-			return err
-		}
-		if _, _, intact := c.lane.layout.parse(e); !intact {
-			return fmt.Errorf("corrupt: row %.32q", e.Key.Row)
-		}
-		order := bytes.Compare(e.Key.Row, row)
-		if seen == 0 && order != 0 {
-			break
-		} else if seen > 0 && order <= 0 {
-			return fmt.Errorf("doubled or out of order: row %s follows row %s", e.Key.Row, row)
-		}
-		row = append(row[:0], e.Key.Row...)
-		if seen++; seen == readCells {
-			break
-		}
-	}
-	if seen == 0 {
-		return fmt.Errorf("lost: %s", c.lane.describe(id))
-	}
-	c.life.reads.Add(1)
-	return nil
+	return err
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"tabletd/internal/stress/rig"
 	"tabletd/internal/tserver"
 	"tabletd/thrift"
 )
@@ -24,7 +25,7 @@ type life struct {
 	// ctx ends with the first failure, which kills the server.
 	ctx     context.Context
 	fail    context.CancelCauseFunc
-	server  *child
+	server  *rig.Process
 	started time.Time
 
 	// client is for the soak's own goroutine; each worker has another.
@@ -46,13 +47,13 @@ func (s *soak) live(ctx context.Context, do func(*life) error) (err error) {
 		close(l.over)
 		l.workers.Wait()
 	})
-	if l.server, err = startChild(s.serveCommand(l.ctx), l.fail); err != nil {
+	if l.server, err = rig.StartProcess(s.serveCommand(l.ctx), l.fail); err != nil {
 		return err
 	}
 	if err := do(l); err != nil {
 		l.failAfterExit(err)
 	}
-	l.server.kill()
+	l.server.Kill()
 	l.stopWorkers()
 	for _, c := range l.clients {
 		_ = c.Close() // its server is gone
@@ -65,7 +66,7 @@ func (s *soak) live(ctx context.Context, do func(*life) error) (err error) {
 func (l *life) failAfterExit(err error) {
 	if hungUp(err) {
 		select {
-		case <-l.server.exited:
+		case <-l.server.Exited:
 		case <-time.After(time.Second):
 		}
 	}
@@ -85,7 +86,7 @@ func (l *life) await(event <-chan struct{}, what string) error {
 
 // begin waits for the server, and gets each lane ready.
 func (l *life) begin() (err error) {
-	if err := l.await(l.server.ready, "start"); err != nil {
+	if err := l.await(l.server.Ready, "start"); err != nil {
 		return err
 	}
 	l.startTook = time.Since(l.started)
@@ -101,7 +102,7 @@ func (l *life) begin() (err error) {
 }
 
 func (l *life) dial() (*thrift.Client, error) {
-	c, err := thrift.Dial(l.ctx, l.server.addresses.Thrift, thrift.Options{SharedSecret: l.secret, Timeout: stepTimeout})
+	c, err := thrift.Dial(l.ctx, l.server.Addresses.Thrift, thrift.Options{SharedSecret: l.secret, Timeout: stepTimeout})
 	if err == nil {
 		l.clients = append(l.clients, c)
 	}
@@ -117,7 +118,7 @@ func (l *life) work(due func() bool, step func(*thrift.Client) error) {
 		return
 	}
 	l.workers.Go(func() {
-		for due() && !l.server.signalled() {
+		for due() && !l.server.Signalled() {
 			if err := step(c); err != nil {
 				if !l.signalExplains(err) {
 					l.failAfterExit(err)
@@ -183,21 +184,21 @@ func (l *life) count() error {
 			return err
 		}
 	}
-	counters, err := l.server.counters(l.ctx)
+	counters, err := l.server.Metrics(l.ctx)
 	if err != nil {
 		return fmt.Errorf("read the metrics: %w", err)
 	}
 	for _, name := range []string{"load_failed", "spill_failed", "split_failed", "wal_errors", "catalog_errors"} {
 		if n, ok := counters["tabletd_"+name+"_total"]; !ok || n > 0 {
-			return fmt.Errorf("tabletd_%s_total should be there, at 0, and is %d", name, n)
+			return fmt.Errorf("tabletd_%s_total should be there, at 0, and is %v", name, n)
 		}
 	}
 	if failed := counters["tabletd_minc_failed_total"] + counters["tabletd_majc_failed_total"]; failed > 0 && !l.hadFault() {
-		return fmt.Errorf("%d compactions failed with no setting broken", failed)
+		return fmt.Errorf("%v compactions failed with no setting broken", failed)
 	}
-	l.summary.Mincs += counters["tabletd_minc_completed_total"]
-	l.summary.Majcs += counters["tabletd_majc_completed_total"]
-	l.summary.Spills += counters["tabletd_spill_completed_total"]
+	l.summary.Mincs += int(counters["tabletd_minc_completed_total"])
+	l.summary.Majcs += int(counters["tabletd_majc_completed_total"])
+	l.summary.Spills += int(counters["tabletd_spill_completed_total"])
 	return nil
 }
 
@@ -214,18 +215,18 @@ func (l *life) kill() error {
 	if l.ctx.Err() != nil {
 		return context.Cause(l.ctx)
 	}
-	if l.server.kill(); !l.server.diedOfKill() {
+	if l.server.Kill(); !l.server.DiedOfKill() {
 		return l.judgeExit()
 	}
-	if l.summary.Kills++; l.server.terminated.Load() {
+	if l.summary.Kills++; l.server.Terminated() {
 		l.summary.KillsAtShutdown++
 	}
 	return nil
 }
 
 func (l *life) terminate() error {
-	l.server.terminate()
-	if err := l.await(l.server.exited, "shut down"); err != nil {
+	l.server.Terminate()
+	if err := l.await(l.server.Exited, "shut down"); err != nil {
 		return err
 	}
 	return l.judgeExit()
@@ -233,9 +234,9 @@ func (l *life) terminate() error {
 
 // judgeExit is for a server that no kill ended.
 func (l *life) judgeExit() error {
-	state := l.server.command.ProcessState
+	state := l.server.Command.ProcessState
 	code := state.ExitCode()
-	if l.server.terminated.Load() && (code == 0 || l.hadFault() && code == exitUnclosed) {
+	if l.server.Terminated() && (code == 0 || l.hadFault() && code == exitUnclosed) {
 		return nil
 	}
 	return fmt.Errorf("the server ended with %v", state)
@@ -252,7 +253,7 @@ func hungUp(err error) bool {
 
 // signalExplains reports whether a call may have failed so because the server was ending.
 func (l *life) signalExplains(err error) bool {
-	return l.server.signalled() && hungUp(err) || l.server.terminated.Load() && says(err, tserver.ErrStopping)
+	return l.server.Signalled() && hungUp(err) || l.server.Terminated() && says(err, tserver.ErrStopping)
 }
 
 // says looks for an error of the server's in one that came over the wire.

@@ -62,7 +62,7 @@ func (p plan) carryOut(l *life) error {
 	if p.ending == killAtStart {
 		pause(l.ctx, p.delay)
 		select {
-		case <-l.server.ready:
+		case <-l.server.Ready:
 		default:
 			l.summary.KillsAtStart++
 		}
@@ -93,7 +93,7 @@ func (p plan) carryOut(l *life) error {
 		l.summary.Terminations++
 		return l.terminate()
 	case killAtShutdown:
-		l.server.terminate()
+		l.server.Terminate()
 	}
 	pause(l.ctx, p.delay)
 	return l.kill()

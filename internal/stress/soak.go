@@ -16,12 +16,13 @@ import (
 	"time"
 
 	"tabletd/internal/services"
+	"tabletd/internal/stress/rig"
 	"tabletd/thrift"
 )
 
 const (
 	// stepTimeout bounds every wait of a soak but that for a whole table or directory.
-	stepTimeout = 2 * time.Minute
+	stepTimeout = rig.Patience
 	// Reading everything gets stepTimeout, and a second for each of this many cells.
 	slowestCellsPerSecond = 20_000
 	progressEvery         = 10 * time.Second
@@ -124,10 +125,8 @@ func Soak(ctx context.Context, o SoakOptions) (Summary, error) {
 	if o.Kills < 0 || o.Cells < 1 || o.Cells > MaxCells {
 		return Summary{}, fmt.Errorf("a soak takes 0 or more kills, and 1 to %d cells", uint64(MaxCells))
 	}
-	if entries, err := os.ReadDir(o.Dir); err != nil {
+	if err := wantEmpty(o.Dir); err != nil {
 		return Summary{}, err
-	} else if len(entries) > 0 {
-		return Summary{}, fmt.Errorf("%s is not empty: a soak needs a directory of its own", o.Dir)
 	}
 	log, err := os.Create(filepath.Join(o.Dir, "server.log"))
 	if err != nil {
@@ -144,6 +143,14 @@ func Soak(ctx context.Context, o SoakOptions) (Summary, error) {
 	sum.Flushes, sum.Merges, sum.Unloads = s.flushes.Load(), s.merges.Load(), s.unloads.Load()
 	sum.Reads, sum.Refusals = s.reads.Load(), s.refusals.Load()
 	return sum, errors.Join(err, log.Close())
+}
+
+func wantEmpty(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err == nil && len(entries) > 0 {
+		return fmt.Errorf("%s is not empty: a soak needs a directory of its own", dir)
+	}
+	return err
 }
 
 // scale fits the server's limits to the run, so that memory fills and log
@@ -184,19 +191,19 @@ func (s *soak) run(ctx context.Context, began time.Time) error {
 		}
 		if time.Since(reported) >= progressEvery {
 			reported = time.Now()
-			s.report(began, fmt.Sprintf("%d kills, %d cells, %d unknown batches, %d splits, %d spills",
+			report(s.Progress, began, fmt.Sprintf("%d kills, %d cells, %d unknown batches, %d splits, %d spills",
 				s.summary.Kills, s.cells.Load(), s.unknown.Load(), s.summary.Splits, s.summary.Spills))
 		}
 	}
-	s.report(began, "the kills are done; verifying every table")
+	report(s.Progress, began, "the kills are done; verifying every table")
 	if err := s.live(ctx, (*life).finish); err != nil {
 		return err
 	}
 	return s.check(ctx)
 }
 
-func (s *soak) report(began time.Time, news string) {
-	_, _ = fmt.Fprintf(s.Progress, "%7v  %s\n", time.Since(began).Round(time.Second), news)
+func report(progress io.Writer, began time.Time, news string) {
+	_, _ = fmt.Fprintf(progress, "%7v  %s\n", time.Since(began).Round(time.Second), news)
 }
 
 func (s *soak) command(ctx context.Context, name string, arguments ...string) *exec.Cmd {

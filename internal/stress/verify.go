@@ -5,11 +5,13 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"math"
 	"math/bits"
 	"strings"
 
 	"tabletd/cell"
 	"tabletd/thrift"
+	"tabletd/thrift/proxy"
 )
 
 // maxExamples bounds the cells that a verdict names, of each kind of fault.
@@ -132,4 +134,37 @@ func (l *Ledger) findLost(v *Verdict, writer int, present, needed bitmap) {
 func (l *Ledger) describe(id cellID) string {
 	writer, n := id.parts()
 	return fmt.Sprintf("row %s (cell %d of writer %d)", l.layout.row(id), n, writer)
+}
+
+// follow scans on from an acknowledged cell that a random number picks, while
+// everything else goes on. It reports whether it read any.
+func (l *Ledger) follow(ctx context.Context, c *thrift.Client, random uint64, cells int) (bool, error) {
+	id, ok := l.anAcknowledgedCell(random)
+	if !ok {
+		return false, nil
+	}
+	row, seen := l.layout.row(id), 0
+	from := &proxy.Range{Start: &proxy.Key{Row: bytes.Clone(row), Timestamp: math.MaxInt64}, StartInclusive: true}
+	for e, err := range c.Scan(ctx, l.table, &proxy.ScanOptions{Range: from}) {
+		if err != nil {
+			return false, err
+		}
+		if _, _, intact := l.layout.parse(e); !intact {
+			return false, wrong("corrupt: row %.32q", e.Key.Row)
+		}
+		order := bytes.Compare(e.Key.Row, row)
+		if seen == 0 && order != 0 {
+			break
+		} else if seen > 0 && order <= 0 {
+			return false, wrong("doubled or out of order: row %s follows row %s", e.Key.Row, row)
+		}
+		row = append(row[:0], e.Key.Row...)
+		if seen++; seen == cells {
+			break
+		}
+	}
+	if seen == 0 {
+		return false, wrong("lost: %s", l.describe(id))
+	}
+	return true, nil
 }
