@@ -26,12 +26,17 @@ import (
 
 	"tabletd/bench/internal/peer"
 	"tabletd/bench/internal/results"
+	"tabletd/internal/services"
 )
 
-var quickWorkloads = []string{"ingest", "ingest_prefixed", "scan", "lookup"}
+var (
+	quickWorkloads = []string{"ingest", "ingest_prefixed", "scan", "lookup"}
+	// clusterWorkloads need etcd and SeaweedFS, so they run only when asked for.
+	clusterWorkloads = []string{"failover", "forwarding", "cluster_commit", "catalog", "etcd"}
+)
 
 type options struct {
-	quick              bool
+	quick, cluster     bool
 	only, peers        []string
 	runs               int
 	scale              float64
@@ -77,6 +82,7 @@ func parse(args []string) (o options, err error) {
 	choose("only", "run only these `workloads`, separated by commas", &o.only, names)
 	choose("peers", "run only these `peers`, separated by commas", &o.peers, allPeers)
 	flags.BoolVar(&o.quick, "quick", false, "run "+strings.Join(quickWorkloads, ", ")+" against Pebble, and end with their ratios as JSON")
+	flags.BoolVar(&o.cluster, "cluster", false, "run "+strings.Join(clusterWorkloads, ", ")+", which need etcd and SeaweedFS")
 	flags.IntVar(&o.runs, "runs", 0, "repeat everything `N` times (default 3, and 1 for what is slow)")
 	flags.Float64Var(&o.scale, "scale", 1, "multiply every size by this `factor`, for a smoke test")
 	flags.StringVar(&o.out, "out", "results.json", "write the results to this `file`")
@@ -93,11 +99,16 @@ func parse(args []string) (o options, err error) {
 		return o, errors.New("-runs and -scale must be positive")
 	case o.server != "" && o.profile != "":
 		return o, errors.New("-profile uses its own server, so it cannot go with -server")
+	case o.cluster && o.quick:
+		return o, errors.New("-cluster cannot go with -quick")
 	}
+	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(clusterWorkloads, name) != o.cluster })
 	peers, missing := allPeers, lookForAccumuloTools()
 	switch {
 	case missing != nil && slices.Contains(o.peers, peerAccumulo):
 		return o, missing
+	case o.cluster:
+		peers = []string{peerTabletd}
 	case o.quick:
 		names, peers = quickWorkloads, []string{peerTabletd, peerPebble}
 	case missing != nil && o.peers == nil && o.report == "" && o.chart == "":
@@ -109,6 +120,12 @@ func parse(args []string) (o options, err error) {
 	}
 	if o.peers == nil {
 		o.peers = peers
+	}
+	if slices.ContainsFunc(o.only, func(name string) bool { return slices.Contains(clusterWorkloads, name) }) {
+		if o.profile != "" {
+			return o, errors.New("-profile cannot profile a cluster")
+		}
+		return o, services.Installed()
 	}
 	return o, nil
 }

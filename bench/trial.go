@@ -56,6 +56,10 @@ type trial struct {
 	// Lookups, if not zero, adds timed reads to a load.
 	Lookups int
 	Idle    time.Duration
+	// Rounds is how often a trial that keeps its cluster repeats its phases.
+	Rounds int
+	// Calls is how many a lone caller makes in a phase.
+	Calls int
 }
 
 // String names the trial in progress lines and in the names of profiles.
@@ -77,6 +81,7 @@ var kinds = map[string]func(*run) error{
 	"commit": runCommit, "next_entry": runNextEntry,
 	"splits": runSplits, "split_pause": runSplitPause, "restart": runRestart, "empty": runEmpty,
 	"repair": runRepair, "repair_hung": runRepairHung, "isolation": runIsolation, "idle_broken": runIdleBroken,
+	"failover": runFailover, "forwarding": runForwarding, "catalog": runCatalog, "etcd": runEtcd,
 }
 
 // job is what a worker process is told.

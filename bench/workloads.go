@@ -27,6 +27,11 @@ var workloads = []struct {
 	{"repair", repair},
 	{"isolation", isolation},
 	{"idle_broken", idleBroken},
+	{"failover", failover},
+	{"forwarding", forwarding},
+	{"cluster_commit", clusterCommit},
+	{"catalog", catalogTraffic},
+	{"etcd", etcdRates},
 }
 
 // Phases that several kinds of trial have.
