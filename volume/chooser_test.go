@@ -102,6 +102,11 @@ func TestErrorsNameWhatToRepair(t *testing.T) {
 	}
 }
 
+func TestAnObjectStoreCountsAsAllFree(t *testing.T) {
+	from := append(candidates()[:1], volume.Candidate{URI: "s3://b/p", Volume: &sizedVolume{space: volume.Space{Unlimited: true}}})
+	wantShares(t, new(volume.Chooser), properties{chooser: spi + "SpaceAwareVolumeChooser", tableList: "/a,s3://b/p/"}, from, 1./6, 5./6)
+}
+
 func TestWeightsAreCached(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var c volume.Chooser
@@ -123,7 +128,13 @@ func TestURIs(t *testing.T) {
 			t.Errorf("%q is %q at %q, want %q", text, uri, path, want)
 		}
 	}
+	for text, want := range map[string]string{"s3://b": "s3://b", " S3://b//p/../q/ ": "s3://b/q", "s3://b/..": "s3://b"} {
+		if uri := must(volume.CanonicalURI(text)); uri != want {
+			t.Errorf("%q is %q, want %q", text, uri, want)
+		}
+	}
 	for text, want := range map[string]string{
+		"s3:b": "BUCKET", "s3:///p": "BUCKET", "s3://b/p?secret": "BUCKET", "s3://key/secret@b": "BUCKET", "hdfs://n/p": `"hdfs"`,
 		"": "absolute", "a/b": "absolute", "file:a": "absolute", "file://": "absolute", "file://host/a": "host",
 		"s3://key:secret@bucket": `"s3"`, "/a\x00": "NUL",
 	} {

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"tabletd/internal/faultfs"
+	"tabletd/internal/volumetest"
 	"tabletd/volume"
 )
 
@@ -85,18 +86,8 @@ func TestObjects(t *testing.T) {
 	wantObjects(t, v, "t", "t/1.x", "t/1/b")
 }
 
-func TestBadNamesAndEndedContexts(t *testing.T) {
-	v := volume.OnFS(faultfs.NewMem(), "/v")
-	for _, name := range []string{"", ".", "..", "../x", "a/../../x", "/x", "a//b"} {
-		wantErr(t, errOf(v.Create(t.Context(), name)), fs.ErrInvalid)
-		wantErr(t, errOf(v.Open(t.Context(), name)), fs.ErrInvalid)
-		wantErr(t, v.Remove(t.Context(), name), fs.ErrInvalid)
-	}
-	wantErr(t, errOf(v.List(t.Context(), "..")), fs.ErrInvalid)
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	wantErr(t, errOf(v.Create(ctx, "x")), context.Canceled)
-	wantErr(t, errOf(v.List(ctx, "")), context.Canceled)
+func TestContract(t *testing.T) {
+	volumetest.Run(t, func(t *testing.T) volume.Volume { return volume.OnFS(volume.Local(), t.TempDir()) })
 }
 
 func TestCommitAndRemoveAreDurable(t *testing.T) {

@@ -30,7 +30,10 @@ import (
 	"tabletd/volume"
 )
 
-const maxIdleConnections = 64
+const (
+	maxIdleConnections = 64
+	usualPageKeys      = 1000
+)
 
 // Store is a client of one endpoint. It is safe for concurrent use.
 type Store struct {
@@ -39,7 +42,8 @@ type Store struct {
 	endpoint  string
 	secrets   []string
 	patience  patience
-	partBytes int
+	// partBytes is the size of an upload's parts, and pageKeys that of a listing's pages.
+	partBytes, pageKeys int
 }
 
 // Open checks the settings, and sends nothing.
@@ -57,7 +61,7 @@ func Open(c config.S3) (*Store, error) {
 	}
 	s := &Store{
 		endpoint: endpoint.Scheme + "://" + endpoint.Host, secrets: []string{token, secret, access},
-		patience: usualPatience, partBytes: usualPartBytes,
+		patience: usualPatience, partBytes: usualPartBytes, pageKeys: usualPageKeys,
 	}
 	secure := endpoint.Scheme == "https"
 	if s.transport, err = newTransport(secure, c.CAFile); err != nil {

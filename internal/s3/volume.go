@@ -69,7 +69,7 @@ func (v *bucketVolume) List(ctx context.Context, dir string) (objects []volume.O
 	r := v.request("list", prefix, 0)
 	err = r.do(ctx, func(ctx context.Context) error {
 		objects = nil
-		for o := range v.store.client.ListObjectsIter(ctx, v.bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
+		for o := range v.store.client.ListObjectsIter(ctx, v.bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true, MaxKeys: v.store.pageKeys}) {
 			if o.Err != nil {
 				return o.Err
 			}

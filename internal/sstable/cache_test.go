@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -157,5 +158,34 @@ func TestConcurrentReadersOfASmallCache(t *testing.T) {
 	readers.Wait()
 	if c.Close(); s.stillOpen() != 0 {
 		t.Errorf("%d objects were left open", s.stillOpen())
+	}
+}
+
+// remote is an object as a store has them.
+type remote struct{ *object }
+
+func (o remote) ReadAt([]byte, int64) (int, error) { panic("a read that cannot be given up") }
+
+func (o remote) ReadAtContext(_ context.Context, p []byte, offset int64) (int, error) {
+	return o.object.ReadAt(p, offset)
+}
+
+func TestARemoteFileCostsFewRequests(t *testing.T) {
+	pairs := evenRows(4000, "f")
+	for i := range pairs {
+		pairs[i].value = strings.Repeat("v", 1000)
+	}
+	s := write(t, WriterOptions{Uncompressed: true}, group{pairs: pairs})
+	f := NewCache(64<<20, 1).File("f", int64(len(s.data)), func(context.Context) (volume.Object, error) {
+		s.opens.Add(1)
+		return remote{&object{stored: s}}, nil
+	})
+	// The trailer, the index, two blocks, and five windows that double from 256 KiB.
+	for _, most := range []int64{9, 0} {
+		got, err := scan(t.Context(), f, cell.Bounds{})
+		must(t, err)
+		if reads := s.reads.Swap(0); len(got) != len(pairs) || reads > most || s.opens.Load() != 1 {
+			t.Errorf("%d of %d cells took %d reads and %d opens; want at most %d and 1", len(got), len(pairs), reads, s.opens.Load(), most)
+		}
 	}
 }

@@ -15,6 +15,9 @@ const (
 	seekBlocks        = 2
 	minReadAheadBytes = 32 << 10
 	maxReadAheadBytes = 256 << 10
+	// Of a remote object a scan reads more at once, and caches what it uses.
+	minRemoteAheadBytes = 256 << 10
+	maxRemoteAheadBytes = 4 << 20
 )
 
 var readBuffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -252,7 +255,7 @@ func (c *sectionCursor) load(number int) (err error) {
 	if c.block.data, err = unpackBlock(c.block.data, (*c.window)[start-c.windowStart:end-c.windowStart], start); err != nil {
 		return err
 	}
-	if file := c.reader.file; !c.noCache && c.sinceSeek < seekBlocks {
+	if file := c.reader.file; !c.noCache && (c.sinceSeek < seekBlocks || c.reader.isRemote()) {
 		file.cache.put(file, start, c.block, int64(cap(c.block.data)), probation)
 	}
 	return nil
@@ -264,7 +267,11 @@ func (c *sectionCursor) readWindow(number int) error {
 	offsets := c.index.offsets
 	start, last := offsets[number], number
 	if c.sinceSeek >= seekBlocks {
-		ahead := min(max(start-offsets[number-c.sinceSeek], minReadAheadBytes), maxReadAheadBytes)
+		passed := start - offsets[number-c.sinceSeek]
+		ahead := min(max(passed, minReadAheadBytes), maxReadAheadBytes)
+		if c.reader.isRemote() {
+			ahead = min(max(passed, minRemoteAheadBytes), maxRemoteAheadBytes)
+		}
 		for last+1 < c.index.blocks() && offsets[last+2]-start <= ahead &&
 			(c.upper == nil || bytes.Compare(c.index.limit(last), c.upper) < 0) {
 			last++

@@ -153,12 +153,15 @@ func (r *reader) hold() (err error) {
 	return err
 }
 
+// isRemote is for a reader that holds its object.
+func (r *reader) isRemote() bool { return r.handle != nil && r.handle.remote != nil }
+
 // readAt fills p or fails.
 func (r *reader) readAt(p []byte, offset int64) error {
 	if err := r.hold(); err != nil {
 		return err
 	}
-	n, err := r.handle.object.ReadAt(p, offset)
+	n, err := r.handle.readAt(r.ctx, p, offset)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		return fmt.Errorf("at offset %d: %w", offset, err)

@@ -13,6 +13,21 @@ type handle struct {
 	file   *File
 	users  int
 	idle   *list.Element
+	// remote is the object again, if it is one.
+	remote remoteObject
+}
+
+// remoteObject is an object of which every read is a request: slow to begin, and
+// possible to give up.
+type remoteObject interface {
+	ReadAtContext(ctx context.Context, p []byte, offset int64) (int, error)
+}
+
+func (h *handle) readAt(ctx context.Context, p []byte, offset int64) (int, error) {
+	if h.remote != nil {
+		return h.remote.ReadAtContext(ctx, p, offset)
+	}
+	return h.object.ReadAt(p, offset)
 }
 
 // acquire returns f's open object. One caller opens it while the others wait;
@@ -56,7 +71,8 @@ func (c *Cache) open(ctx context.Context, f *File) (h *handle, err error) {
 		closeObject(object)
 		return nil, corruptf("it has %d bytes and should have %d", size, f.size)
 	}
-	return &handle{object: object, file: f, users: 1}, nil
+	remote, _ := object.(remoteObject)
+	return &handle{object: object, remote: remote, file: f, users: 1}, nil
 }
 
 // release ends a use of h. After a failure the file's next reader opens it
