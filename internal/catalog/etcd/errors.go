@@ -60,14 +60,19 @@ func refused(err error) bool {
 // explain names etcd, and the repair if there is one.
 func (c *connection) explain(err error) error {
 	var advice string
-	switch {
+	// gRPC gives only the text of what went wrong in a connection.
+	switch text := err.Error(); {
+	case strings.Contains(text, "remote error: tls:"):
+		advice = "; check instance.etcd.tls.cert.file"
+	case strings.Contains(text, "server preface") && c.options.TLS == nil:
+		advice = "; does it want TLS, which instance.etcd.tls.ca.file turns on?"
 	case is(err, rpctypes.ErrNoSpace):
 		advice = "; its quota is full (NOSPACE): run `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`, or raise --quota-backend-bytes"
 	case is(err, rpctypes.ErrAuthFailed), is(err, rpctypes.ErrUserEmpty):
 		advice = "; check instance.etcd.user and instance.etcd.password"
 	case is(err, rpctypes.ErrPermissionDenied):
 		advice = fmt.Sprintf("; its user needs readwrite on the prefix %s", layoutOf(c.options.Instance))
-	case is(err, rpctypes.ErrTooManyOps), is(err, rpctypes.ErrRequestTooLarge):
+	case is(err, rpctypes.ErrTooManyOps), is(err, rpctypes.ErrRequestTooLarge), strings.Contains(text, "message larger than max"):
 		advice = "; its --max-txn-ops and --max-request-bytes must be no lower than their defaults"
 		return fmt.Errorf("%w for %s: %w%s", catalog.ErrTooLarge, c, plain{err}, advice)
 	}

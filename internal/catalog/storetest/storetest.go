@@ -38,14 +38,7 @@ func Run(t *testing.T, open func(t *testing.T) catalog.Store) {
 		{"close", closes},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), caseTimeout)
-			defer cancel()
-			s := &subject{T: t, ctx: ctx, store: open(t)}
-			s.close = sync.OnceFunc(func() {
-				if err := s.store.Close(); err != nil {
-					t.Errorf("Close: %v", err)
-				}
-			})
+			s := newSubject(t, open(t))
 			defer s.close()
 			c.run(s)
 		})
@@ -57,6 +50,16 @@ type subject struct {
 	ctx   context.Context
 	store catalog.Store
 	close func()
+}
+
+func newSubject(t *testing.T, store catalog.Store) *subject {
+	ctx, cancel := context.WithTimeout(t.Context(), caseTimeout)
+	t.Cleanup(cancel)
+	return &subject{T: t, ctx: ctx, store: store, close: sync.OnceFunc(func() {
+		if err := store.Close(); err != nil {
+			t.Errorf("Close: %v", err)
+		}
+	})}
 }
 
 func set(key, value string) catalog.Write { return catalog.Write{Key: key, Value: []byte(value)} }
