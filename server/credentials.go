@@ -45,13 +45,32 @@ func loadTLS(limits config.Server) (*tls.Config, error) {
 	if limits.TLSClientCAFile == "" {
 		return c, nil
 	}
-	authorities, err := os.ReadFile(limits.TLSClientCAFile)
+	c.ClientAuth = tls.RequireAndVerifyClientCert
+	c.ClientCAs, err = loadAuthorities("rpc.tls.client.ca.file", limits.TLSClientCAFile)
+	return c, err
+}
+
+// peerTLS returns how to dial a cluster's other servers, or nil if TLS is off. The
+// server shows them its own certificate.
+func peerTLS(limits config.Server, serving *tls.Config) (_ *tls.Config, err error) {
+	if serving == nil {
+		return nil, nil
+	}
+	c := &tls.Config{Certificates: serving.Certificates, RootCAs: serving.ClientCAs, MinVersion: serving.MinVersion}
+	if limits.TLSServerCAFile != "" {
+		c.RootCAs, err = loadAuthorities("rpc.tls.server.ca.file", limits.TLSServerCAFile)
+	}
+	return c, err
+}
+
+func loadAuthorities(property, path string) (*x509.CertPool, error) {
+	pem, err := os.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("rpc.tls.client.ca.file: %w", err)
+		return nil, fmt.Errorf("%s: %w", property, err)
 	}
-	c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-	if !c.ClientCAs.AppendCertsFromPEM(authorities) {
-		return nil, fmt.Errorf("rpc.tls.client.ca.file: %s holds no PEM certificate", limits.TLSClientCAFile)
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s: %s holds no PEM certificate", property, path)
 	}
-	return c, nil
+	return pool, nil
 }

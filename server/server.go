@@ -2,7 +2,8 @@
 // that embeds one.
 //
 // Invariant: parts stop in the reverse of the order they started in, whether
-// the start failed or Shutdown was called. The package holds no locks.
+// the start failed, a cluster's lease ended or Shutdown was called.
+// The package holds no locks.
 package server
 
 import (
@@ -11,26 +12,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
 	"runtime/debug"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"go.opentelemetry.io/otel/trace"
 
 	"tabletd/internal/config"
-	"tabletd/internal/datadir"
-	"tabletd/internal/guard"
-	"tabletd/internal/manager"
-	"tabletd/internal/rpc"
 	"tabletd/internal/tracing"
-	"tabletd/internal/tserver"
-	"tabletd/internal/web"
 	"tabletd/iterator"
 	"tabletd/volume"
 )
@@ -70,102 +59,47 @@ type Options struct {
 	TracerProvider trace.TracerProvider
 	// FS carries all the server's storage I/O. It defaults to volume.Local().
 	FS volume.FS
+
+	// Etcd, the HOST:PORT of its members, makes the server one of a cluster, whose
+	// catalog is there under the name Instance. DataDir is then private to it.
+	Etcd     []string
+	Instance string
+	// Advertise is the HOST:PORT at which the cluster's other servers reach Listen.
+	// It defaults to that address, and port 0 to that port.
+	Advertise string
 }
 
 // Server is a running server.
 type Server struct {
 	address, httpAddress string
-	logger               *slog.Logger
-	ready                atomic.Bool
-	// stops undo the steps of the start, and are listed in the start's order.
-	stops    []func(context.Context) error
+	// current belongs to the goroutine that rejoins a cluster, until that has ended.
+	current       *run
+	stopRejoining context.CancelFunc
+	rejoining     sync.WaitGroup
+
 	stopOnce sync.Once
 	stopErr  error
 }
 
-// Start returns once the tablets are loaded. ctx bounds the start alone.
+// Start returns once the tablets are loaded or, in a cluster, once the server has
+// joined it. ctx bounds the start alone.
 func Start(ctx context.Context, o Options) (*Server, error) {
 	o.setDefaults()
-	s := &Server{logger: o.Logger}
-	defer func() {
-		if !s.ready.Load() {
-			ended, cancel := context.WithCancel(ctx)
-			cancel()
-			_ = s.Shutdown(ended) // the start's own error says more
-		}
-	}()
-	if err := s.start(ctx, o); err != nil {
-		return nil, err
-	}
-	s.ready.Store(true)
-	return s, nil
-}
-
-func (s *Server) start(ctx context.Context, o Options) error {
 	limits, err := o.check()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	tlsConfig, err := loadTLS(limits)
+	r, err := startRun(ctx, o, limits, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	dir, err := datadir.Open(ctx, datadir.Options{FS: o.FS, Path: o.DataDir, SetUp: o.addRoot, Limits: limits})
-	if err != nil {
-		return err
+	s := &Server{address: r.address, httpAddress: r.httpAddress, current: r}
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	if s.stopRejoining = stop; o.clustered() {
+		o.Listen, o.HTTPListen = r.address, r.httpAddress
+		s.rejoining.Go(func() { s.rejoin(life, o, limits) })
 	}
-	s.onStop(func(context.Context) error { return dir.Close() })
-	httpListener, err := s.listen(ctx, "HTTP", o.HTTPListen)
-	if err != nil {
-		return err
-	}
-	thriftListener, err := s.listen(ctx, "Thrift", o.Listen)
-	if err != nil {
-		return err
-	}
-	s.address, s.httpAddress = thriftListener.Addr().String(), httpListener.Addr().String()
-
-	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	page := web.NewPage(tlsConfig, o.Logger)
-	httpServer := web.New(metrics, s.ready.Load, page, o.Logger)
-	s.serve("HTTP", func() error { return httpServer.Serve(httpListener) }, func(context.Context) error { return httpServer.Close() })
-
-	volumes, err := dir.Mount(ctx, limits, true)
-	if err != nil {
-		return err
-	}
-	for _, missing := range volumes.Missing {
-		o.Logger.Error("a volume is left out", "error", missing)
-	}
-	host, err := tserver.New(ctx, tserver.Options{
-		Dir: dir, Volumes: volumes, Site: o.Properties, Registry: o.Registry, Logger: o.Logger, Traces: o.TracerProvider,
-	})
-	if err != nil {
-		return err
-	}
-	s.onStop(host.Shutdown)
-	metrics.MustRegister(host.Collectors()...)
-
-	tables := manager.New(manager.Options{
-		Catalog: dir.Catalog, Host: host, Registry: o.Registry,
-		Address: s.address, HTTPAddress: s.httpAddress, Version: version(), SharedSecret: o.SharedSecret, Logger: o.Logger,
-	})
-	s.onStop(func(context.Context) error { tables.Close(); return nil })
-	// Calls are taken during recovery, so that no table waits for another's.
-	calls := rpc.New(rpc.Options{Manager: tables, Limits: limits, Logger: o.Logger, Metrics: metrics, Traces: o.TracerProvider, TLS: tlsConfig})
-	s.serve("Thrift", func() error { return calls.Serve(thriftListener) }, func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callGrace)
-		defer cancel()
-		if err := calls.Shutdown(ctx); err != nil {
-			// None of that was acknowledged, so it does not fail the shutdown.
-			o.Logger.Warn("calls or buffered updates were cut short", "error", guard.Redact(err))
-		}
-		return nil
-	})
-	stopCharts := page.Open(web.Source{Login: tables.Login, Admin: calls.Admin(), Totals: host.Totals})
-	s.onStop(func(context.Context) error { stopCharts(); return nil })
-	return host.Start(ctx)
+	return s, nil
 }
 
 func (o *Options) setDefaults() {
@@ -187,6 +121,9 @@ func (o *Options) check() (config.Server, error) {
 	if o.DataDir == "" {
 		return config.Server{}, errors.New("no data directory is given")
 	}
+	if err := o.checkCluster(); err != nil {
+		return config.Server{}, err
+	}
 	warnings, err := config.CheckSite(o.Properties)
 	if err != nil {
 		return config.Server{}, err
@@ -199,33 +136,6 @@ func (o *Options) check() (config.Server, error) {
 		return config.Server{}, fmt.Errorf("general.volume.chooser: %w", err)
 	}
 	return config.ParseServer(site)
-}
-
-func (s *Server) onStop(stop func(context.Context) error) { s.stops = append(s.stops, stop) }
-
-func (s *Server) listen(ctx context.Context, protocol, address string) (net.Listener, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%s address %s: %w", protocol, address, err)
-	}
-	s.onStop(func(context.Context) error {
-		_ = listener.Close() // its server has closed it already, if it got one
-		return nil
-	})
-	return listener, nil
-}
-
-func (s *Server) serve(protocol string, run func() error, stop func(context.Context) error) {
-	var serving sync.WaitGroup
-	serving.Go(func() {
-		if err := run(); err != nil && !errors.Is(err, http.ErrServerClosed) {
-			s.logger.Error("stopped accepting connections", "protocol", protocol, "error", err)
-		}
-	})
-	s.onStop(func(ctx context.Context) error {
-		defer serving.Wait()
-		return stop(ctx)
-	})
 }
 
 // Address returns the Thrift address, as host:port.
@@ -244,10 +154,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 			ctx, cancel = context.WithTimeout(ctx, defaultGrace)
 			defer cancel()
 		}
-		s.ready.Store(false)
-		for _, stop := range slices.Backward(s.stops) {
-			s.stopErr = errors.Join(s.stopErr, stop(ctx))
-		}
+		s.stopRejoining()
+		s.rejoining.Wait()
+		s.stopErr = s.current.stop(ctx)
 	})
 	return s.stopErr
 }

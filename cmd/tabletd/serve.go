@@ -31,6 +31,17 @@ type serveCommand struct {
 	Config        *string        `placeholder:"FILE" help:"A Java properties file of site properties."`
 	Set           []cli.Property `placeholder:"KEY=VALUE" sep:"none" help:"A site property, which overrides --config. May be repeated."`
 	ShutdownGrace cli.Duration   `default:"30s" help:"How long a shutdown retries tablets whose minor compactions fail."`
+	Etcd          []string       `placeholder:"HOST:PORT" help:"The members of an etcd, which makes this server one of a cluster."`
+	Instance      string         `placeholder:"NAME" help:"The name of that cluster in etcd."`
+	Advertise     string         `placeholder:"HOST:PORT" help:"Where the cluster's other servers reach this one. The default is --listen."`
+}
+
+// Validate makes flags that do not go together a matter of usage.
+func (c *serveCommand) Validate() error {
+	if (len(c.Etcd) > 0) != (c.Instance != "") || c.Advertise != "" && c.Instance == "" {
+		return errors.New("--etcd and --instance go together, and --advertise needs both")
+	}
+	return nil
 }
 
 func (*serveCommand) Help() string {
@@ -56,6 +67,7 @@ func (c *serveCommand) Run(ctx context.Context, out io.Writer) error {
 	s, err := server.Start(ctx, server.Options{
 		DataDir: c.DataDir, Listen: c.Listen, HTTPListen: c.HTTPListen, Properties: properties, Logger: logger, TracerProvider: traces,
 		RootPassword: os.Getenv("TABLETD_ROOT_PASSWORD"), SharedSecret: os.Getenv("TABLETD_SHARED_SECRET"),
+		Etcd: c.Etcd, Instance: c.Instance, Advertise: c.Advertise,
 	})
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):

@@ -190,6 +190,21 @@ func (c *Catalog) Locate(table TableID, row []byte) *Tablet {
 	return tablets[indexOfRow(tablets, row)]
 }
 
+// LocateAll is Locate for n rows, all as of one moment.
+func (c *Catalog) LocateAll(table TableID, n int, row func(int) []byte) []*Tablet {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	tablets := c.mu.tablets[table]
+	if len(tablets) == 0 {
+		return nil
+	}
+	found := make([]*Tablet, n)
+	for i := range found {
+		found[i] = tablets[indexOfRow(tablets, row(i))]
+	}
+	return found
+}
+
 // Tablets returns, in row order, a table's tablets that overlap rows. It
 // returns none if the table is gone.
 func (c *Catalog) Tablets(table TableID, rows cell.Extent) []*Tablet {

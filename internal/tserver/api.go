@@ -35,6 +35,10 @@ var (
 	// ErrCancelled is for a compaction that a user cancelled.
 	ErrCancelled = errors.New("the compaction was cancelled")
 	ErrStopping  = errors.New("the server is shutting down")
+	// ErrElsewhere says, in a cluster, that a tablet is not this server's, or is about not to be.
+	ErrElsewhere = errors.New("the tablet is not on this server")
+	// ErrPrivate says that a tablet needs a volume that another server cannot reach.
+	ErrPrivate = errors.New("the tablet's storage is private")
 )
 
 // Settings is a table's configuration at one moment. It is read-only.
@@ -113,6 +117,8 @@ const (
 	Violated
 	Unknown
 	InvisibleVisibility
+	// Elsewhere is for a mutation whose tablet another server has. It was not written.
+	Elsewhere
 )
 
 // The states that a tablet is shown in.
@@ -123,6 +129,8 @@ const (
 	StateUnloaded = "unloaded"
 	StateOffline  = "offline"
 	StateError    = "error"
+	// StateElsewhere is that of a tablet that is not this server's, as seen from here.
+	StateElsewhere = "elsewhere"
 )
 
 // TabletStatus describes a tablet.

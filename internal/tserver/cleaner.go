@@ -42,6 +42,8 @@ type cleaner struct {
 	last map[*datadir.Volume]volumeOp
 	// orphansGone says that no uncommitted file of an earlier run is left.
 	orphansGone bool
+	// logSizes has those of a cluster's ended logs.
+	logSizes map[catalog.RunID]int64
 
 	mu sync.Mutex
 	// strays are this run's files that will never be committed.
@@ -103,7 +105,7 @@ func (c *cleaner) run(ctx context.Context) {
 		rest := restFactor * time.Since(began)
 		if failures++; err == nil {
 			failures = 0
-		} else if rest = max(rest, minRest<<min(failures, 16)); time.Since(logged) >= logEvery && ctx.Err() == nil {
+		} else if rest = max(rest, minRest<<min(failures, 16)); time.Since(logged) >= logEvery && ctx.Err() == nil && !errors.Is(err, errInUse) {
 			logged = time.Now()
 			c.server.logger.Warn("could not remove unused files; trying again later", "error", err)
 		}
@@ -133,14 +135,25 @@ func (c *cleaner) pass(ctx context.Context, ended bool) error {
 	if !c.sweepWanted.Swap(false) && !ended {
 		return strayErr
 	}
-	usage, err := c.server.catalog.Sweep(ctx)
-	if err == nil {
-		err = errors.Join(c.removeCandidates(ctx, usage), c.removeRuns(ctx, usage, ended))
-	}
+	err := c.sweep(ctx, ended)
 	if err != nil {
 		c.sweepWanted.Store(true)
 	}
 	return errors.Join(strayErr, err)
+}
+
+func (c *cleaner) sweep(ctx context.Context, ended bool) error {
+	if c.server.catalog.Clustered() {
+		if ended {
+			return nil // the members that stay do it
+		}
+		return c.passShared(ctx)
+	}
+	usage, err := c.server.catalog.Sweep(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.removeCandidates(ctx, usage), c.removeRuns(ctx, usage, ended))
 }
 
 // on runs an operation on a volume, unless an earlier one there has yet to return.

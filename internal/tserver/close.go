@@ -23,6 +23,7 @@ const (
 	opMerge      operation = "merge"
 	opDeleteRows operation = "deleteRows"
 	opShutdown   operation = "shutdown"
+	opMove       operation = "move"
 )
 
 // closing is one use of tablet.InitiateClose.
@@ -143,7 +144,7 @@ func (s *Server) Unload(ctx context.Context, id catalog.TableID, row []byte, wai
 			return nil, ErrTableGone
 		}
 		var tablets []*hosted
-		for _, record := range records {
+		for _, record := range s.own(records) {
 			if h, err := s.find(ctx, record.ID); err == nil {
 				tablets = append(tablets, h)
 			} else if !errors.Is(err, ErrUnloaded) {

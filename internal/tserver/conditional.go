@@ -3,6 +3,7 @@ package tserver
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -29,6 +30,10 @@ func (s *Server) WriteIf(ctx context.Context, id catalog.TableID, mutations []Co
 	if rows = slices.Compact(rows); len(rows) != len(mutations) {
 		return nil, fmt.Errorf("%w: two conditional mutations of one call have the same row", ErrInvalid)
 	}
+	// A rejection touches no log (L5).
+	if err := s.catalog.Refresh(ctx); err != nil {
+		return nil, err
+	}
 	lockCtx, cancel := context.WithTimeoutCause(ctx, s.limits().HoldTimeout,
 		fmt.Errorf("%w: other conditional writes hold its rows", errHoldTime))
 	defer cancel()
@@ -39,23 +44,28 @@ func (s *Server) WriteIf(ctx context.Context, id catalog.TableID, mutations []Co
 	defer unlock()
 
 	outcomes := make([]Outcome, len(mutations))
-	w := writer{table: t, options: tablet.WriteOptions{Durability: d, AfterDeletes: true}}
+	w := writer{table: t, options: tablet.WriteOptions{Durability: d, AfterDeletes: true}, arrivals: math.MaxUint64}
+	if s.catalog.Clustered() {
+		w.arrivals = t.arrivals.Load()
+	}
 	for i := range mutations {
-		if outcomes[i], err = s.evaluate(ctx, id, &mutations[i], authorizations); err != nil {
+		if outcomes[i], err = s.evaluate(ctx, id, &mutations[i], authorizations); errors.Is(err, ErrElsewhere) {
+			outcomes[i] = Elsewhere
+		} else if err != nil {
 			return nil, err
 		}
 		if outcomes[i] == Accepted && len(mutations[i].Mutation.Updates) > 0 {
 			w.rest = append(w.rest, mutations[i].Mutation)
 		}
 	}
-	if err := w.run(ctx); err != nil {
-		if !w.begun {
-			return nil, err
-		}
-		for i := range outcomes {
-			if outcomes[i] == Accepted {
-				outcomes[i] = Unknown
-			}
+	if err = w.run(ctx); err != nil && !w.begun {
+		return nil, err
+	}
+	for i := range outcomes {
+		if w.leftRows[string(mutations[i].Mutation.Row)] {
+			outcomes[i] = Elsewhere
+		} else if err != nil && outcomes[i] == Accepted {
+			outcomes[i] = Unknown
 		}
 	}
 	return outcomes, nil

@@ -37,7 +37,7 @@ func (s *Server) Flush(ctx context.Context, id catalog.TableID, rows cell.Extent
 		var behind []*hosted
 		var notLoaded error
 		for _, record := range records {
-			if record.FlushID >= table.FlushID {
+			if record.FlushID >= table.FlushID || !s.Mine(record) && !s.Resting(record) {
 				continue
 			}
 			switch h, err := s.find(ctx, record.ID); {

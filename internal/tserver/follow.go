@@ -158,6 +158,9 @@ func (t *table) keepHouse(logTooLong bool) {
 			}
 		}
 	}
+	if record.Offline && s.catalog.Clustered() {
+		t.leaveOffline()
+	}
 	unloaded := !record.Offline && s.catalog.CountTablets(t.id) > len(tablets) && len(s.wanted(t.id)) > 0
 	if (unloaded || len(record.Compactions) > 0) && t.tidying.CompareAndSwap(false, true) {
 		// These write to the catalog, which must not hold up other tables' turn.

@@ -24,8 +24,8 @@ type hosted struct {
 	id     catalog.TabletID
 	rows   cell.Extent
 	majc   *majc.Task
-	// epoch is set before the tablet is published.
-	epoch uint64
+	// epoch and arrival, its table's count of arrivals, are set before the tablet is published.
+	epoch, arrival uint64
 	// depth is depthOf its record, and 0 once it is unhosted.
 	depth atomic.Int32
 	// unmergeableAge is the age up to which spills are left out of merges.
@@ -80,7 +80,7 @@ func (h *hosted) nameSpan(ctx context.Context) {
 // host opens a tablet whose record now names this run, and publishes it.
 func (h *hosted) host(record *catalog.Tablet) {
 	s := h.server
-	h.epoch = record.Epoch
+	h.epoch, h.arrival = record.Epoch, h.table.arrivals.Load()
 	h.depth.Store(int32(depthOf(record)))
 	h.noteSpills(record)
 	err := h.Open(record.Epoch)
@@ -235,6 +235,8 @@ func (s *Server) stateOf(record *catalog.Tablet) (h *hosted, state string, err e
 		return nil, StateOffline, ErrTableGone
 	case table.Offline:
 		return nil, StateOffline, ErrOffline
+	case s.catalog.Clustered() && !record.Unloaded && (stopping || !s.Mine(record)):
+		return nil, StateElsewhere, ErrElsewhere
 	case stopping:
 		return nil, StateUnloaded, ErrStopping
 	case loading:
@@ -242,9 +244,14 @@ func (s *Server) stateOf(record *catalog.Tablet) (h *hosted, state string, err e
 	case failure != nil:
 		return nil, StateError, fmt.Errorf("%w (tablet %s; `tabletd load` tries again): %w", ErrNotLoaded, record.ID, failure.Err)
 	case record.Unloaded:
-		return nil, StateUnloaded, fmt.Errorf("%w (tablet %s; `tabletd load` or onlineTable loads it)", ErrUnloaded, record.ID)
+		return nil, StateUnloaded, Unloaded(record.ID)
 	}
 	return nil, StateLoading, nil
+}
+
+// Unloaded returns the error for using a tablet that a user has unloaded.
+func Unloaded(id catalog.TabletID) error {
+	return fmt.Errorf("%w (tablet %s; `tabletd load` or onlineTable loads it)", ErrUnloaded, id)
 }
 
 // findAll returns the tablets that overlap rows, in row order.
@@ -253,6 +260,10 @@ func (s *Server) findAll(ctx context.Context, id catalog.TableID, rows cell.Exte
 	if len(records) == 0 {
 		return nil, ErrTableGone
 	}
+	return s.findEach(ctx, records)
+}
+
+func (s *Server) findEach(ctx context.Context, records []*catalog.Tablet) ([]*hosted, error) {
 	all := make([]*hosted, len(records))
 	for i, record := range records {
 		var err error

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"sync"
@@ -34,7 +35,7 @@ func (s *Server) wanted(id catalog.TableID) []*catalog.Tablet {
 	if table := s.catalog.Meta().Tables[id]; table == nil || table.Offline {
 		return nil
 	}
-	records := s.catalog.Tablets(id, cell.Extent{})
+	records := s.own(s.catalog.Tablets(id, cell.Extent{}))
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.DeleteFunc(records, func(r *catalog.Tablet) bool {
@@ -50,6 +51,10 @@ func (s *Server) Load(ctx context.Context, id catalog.TableID, rows cell.Extent)
 			return nil, ErrOffline
 		}
 		records := s.catalog.Tablets(id, rows)
+		if len(records) == 0 {
+			return nil, ErrTableGone
+		}
+		records = s.own(records)
 		for _, record := range records {
 			if err := s.confirm(ctx, record.ID); err != nil {
 				return nil, err
@@ -58,7 +63,7 @@ func (s *Server) Load(ctx context.Context, id catalog.TableID, rows cell.Extent)
 		if err := s.load(ctx, records, true); err != nil {
 			return nil, err
 		}
-		_, err := s.findAll(ctx, id, rows) // another caller may be loading some
+		_, err := s.findEach(ctx, records) // another caller may be loading some
 		return nil, err
 	})
 }
@@ -82,7 +87,7 @@ func (s *Server) load(ctx context.Context, records []*catalog.Tablet, asked bool
 		if record != nil {
 			t, _ = s.table(record.Table)
 		}
-		if t == nil {
+		if t == nil || !s.Mine(record) {
 			s.endLoad(id, nil)
 			continue
 		}
@@ -134,11 +139,17 @@ func (s *Server) endLoad(id catalog.TabletID, cause *minc.Error) (first bool) {
 	if earlier := s.mu.failed[id]; earlier != nil {
 		failure.Since, failure.Attempts = earlier.Since, earlier.Attempts+1
 	}
-	if cause.Reason == minc.ReasonCatalog {
+	if cause.Reason == minc.ReasonCatalog || s.catalog.Clustered() && mayPass(cause) {
 		failure.NextRetry = now.Add(houseKeepingEvery) // nothing is wrong with the tablet itself
 	}
 	s.mu.failed[id] = failure
 	return failure.Attempts == 1
+}
+
+// mayPass reports whether a load failed for a cause such as a store that is down.
+func mayPass(err error) bool {
+	_, damaged := errors.AsType[*wal.DamageError](err)
+	return !damaged && !errors.Is(err, fs.ErrNotExist)
 }
 
 // replay gives each tablet its records from one log. Damage there fails them
@@ -151,11 +162,11 @@ func (s *Server) replay(ctx context.Context, run catalog.RunID, tablets map[cata
 	var scratch memtable.Batch
 	refused := map[*loading]error{}
 	err := guard.Run(ctx, s.limits().StallTimeout, &progress, func() error {
-		place, err := s.volumes.FindLog(run)
+		place, end, err := s.EndedLog(ctx, run)
 		if err != nil {
 			return err
 		}
-		return place.Replay(ctx, wal.End{}, func(payload []byte) error {
+		return place.Replay(ctx, end, func(payload []byte) error {
 			progress.Tick()
 			record, err := tablet.ParseRecord(payload)
 			if l := tablets[catalog.TabletID(record.Tablet())]; err == nil && l != nil && refused[l] == nil {
@@ -198,7 +209,7 @@ func (l *loading) finish(ctx context.Context, asked bool, hung *hungVolumes) err
 		Tablets: []catalog.TabletID{l.id},
 		Build: func(e *catalog.Edit) error {
 			current := e.Tablets[0]
-			if e.Meta.Tables[current.Table].Offline || current.Unloaded && !asked || l.overtaken(current) {
+			if e.Meta.Tables[current.Table].Offline || current.Unloaded && !asked || !s.Mine(current) || l.overtaken(current) {
 				return errNotWanted
 			}
 			updated = e.Update(current)
@@ -210,6 +221,7 @@ func (l *loading) finish(ctx context.Context, asked bool, hung *hungVolumes) err
 		},
 		Settled: func(applied bool) {
 			if applied {
+				l.table.arrivals.Add(1)
 				l.host(updated)
 				s.hostingChanged.Notify()
 			} else {

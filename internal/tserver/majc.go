@@ -224,7 +224,7 @@ func (s *Server) awaitCompaction(ctx context.Context, id catalog.TableID, reques
 	for {
 		changed := s.catalog.Changed()
 		table := s.catalog.Meta().Tables[id]
-		owing := s.owing(id, catalog.Compaction{ID: request, Rows: catalog.Rows(rows)})
+		owing := s.own(s.owing(id, catalog.Compaction{ID: request, Rows: catalog.Rows(rows)}))
 		switch {
 		case table == nil:
 			return ErrTableGone

@@ -54,7 +54,7 @@ var (
 	mincFailed   = newCounter("minc_failed_total", "Minor compaction attempts that failed.", "reason", reasons...)
 	majcFailed   = newCounter("majc_failed_total", "Major compaction attempts that failed.", "reason", reasons...)
 	closeRefused = newCounter("close_refused_total", "Closes of tablets that were refused.", "operation",
-		opUnload, opOffline, opSplit, opMerge, opDeleteRows, opShutdown)
+		opUnload, opOffline, opSplit, opMerge, opDeleteRows, opShutdown, opMove)
 	mincsDone     = newPlainCounter("minc_completed_total", "Minor compactions committed.")
 	majcsDone     = newPlainCounter("majc_completed_total", "Major compactions committed.")
 	spillsDone    = newPlainCounter("spill_completed_total", "Spills committed.")

@@ -19,23 +19,30 @@ const estimateTimeout = 2 * time.Second
 
 var errCompacting = errors.New("a user's compaction has yet to reach these tablets; wait for it, or cancel it")
 
-// Split adds split points, skipping those that exist. Each tablet splits in one
-// commit, whatever becomes of the others.
-func (s *Server) Split(ctx context.Context, id catalog.TableID, rows [][]byte, wait time.Duration) error {
+// SplitPoints checks rows, and returns them in order, each once.
+func (s *Server) SplitPoints(id catalog.TableID, rows [][]byte) ([][]byte, error) {
 	settings, err := s.Settings(id)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	points := make([][]byte, len(rows))
 	for i, row := range rows {
 		if int64(len(row)) > settings.MaxEndRowBytes {
-			return fmt.Errorf("%w: a split point of %d bytes is longer than table.split.endrow.size.max of %d", ErrInvalid, len(row), settings.MaxEndRowBytes)
+			return nil, fmt.Errorf("%w: a split point of %d bytes is longer than table.split.endrow.size.max of %d", ErrInvalid, len(row), settings.MaxEndRowBytes)
 		}
 		points[i] = append([]byte{}, row...) // never nil, which would mean unbounded
 	}
 	slices.SortFunc(points, bytes.Compare)
-	points = slices.CompactFunc(points, bytes.Equal)
+	return slices.CompactFunc(points, bytes.Equal), nil
+}
 
+// Split adds split points, skipping those that exist. Each tablet splits in one
+// commit, whatever becomes of the others.
+func (s *Server) Split(ctx context.Context, id catalog.TableID, rows [][]byte, wait time.Duration) error {
+	points, err := s.SplitPoints(id, rows)
+	if err != nil {
+		return err
+	}
 	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
 		var tablets []*hosted
 		pointsOf := map[*hosted][][]byte{}
@@ -84,10 +91,7 @@ func (s *Server) Merge(ctx context.Context, id catalog.TableID, rows cell.Extent
 // DeleteRows removes rows. As in Accumulo, their start becomes a split point, and
 // the tablet that follows them takes over their place.
 func (s *Server) DeleteRows(ctx context.Context, id catalog.TableID, rows cell.Extent, wait time.Duration) error {
-	reach := rows
-	if rows.EndRow != nil {
-		reach.EndRow = cell.Successor(rows.EndRow)
-	}
+	reach := DeletionReach(rows)
 	if err := s.awaitJoinable(ctx, id, reach, wait); err != nil {
 		return err
 	}
@@ -102,6 +106,14 @@ func (s *Server) DeleteRows(ctx context.Context, id catalog.TableID, rows cell.E
 		}
 		return tablets, s.reshape(ctx, opDeleteRows, tablets, change)
 	})
+}
+
+// DeletionReach returns the rows whose tablets DeleteRows replaces.
+func DeletionReach(rows cell.Extent) cell.Extent {
+	if rows.EndRow != nil {
+		rows.EndRow = cell.Successor(rows.EndRow)
+	}
+	return rows
 }
 
 // awaitJoinable waits for the users' compactions that keep the tablets of rows

@@ -37,6 +37,8 @@ type scanner struct {
 	progress guard.Progress
 	// firstOnly ends the scan after one entry.
 	firstOnly bool
+	// ownOnly ends a batch, with no error, at a tablet that is elsewhere.
+	ownOnly bool
 
 	// These belong to the fill that is running, if any.
 	ranges     []cell.Range // what is left to read
@@ -61,9 +63,10 @@ type view struct {
 }
 
 // Scan returns a scanner, which does nothing until its first Next.
-func (s *Server) Scan(spec ScanSpec) Scanner {
-	return newReadAhead(s.newScanner(spec), s.readAheadSlots)
-}
+func (s *Server) Scan(spec ScanSpec) Scanner { return s.ReadAhead(s.newScanner(spec)) }
+
+// ReadAhead keeps a long scan ahead of its caller.
+func (s *Server) ReadAhead(source Scanner) Scanner { return newReadAhead(source, s.readAheadSlots) }
 
 func (s *Server) newScanner(spec ScanSpec) *scanner {
 	sc := &scanner{server: s, spec: spec, families: familiesOf(spec.Columns), ranges: JoinRanges(spec.Ranges)}
@@ -197,7 +200,9 @@ func (sc *scanner) fill() error {
 	finishing := sc.view != nil
 	for batch.Size() < rowOverrun*sc.batchBytes {
 		e, err := sc.nextEntry()
-		if e == nil || err != nil {
+		if sc.ownOnly && sc.view == nil && errors.Is(err, ErrElsewhere) {
+			return nil
+		} else if e == nil || err != nil {
 			return err
 		}
 		full := batch.Size() >= sc.batchBytes

@@ -32,6 +32,8 @@ type Options struct {
 	Logger   *slog.Logger
 	// Traces, if not nil, gets the spans of closes and compactions.
 	Traces trace.TracerProvider
+	// Member has this server's addresses and version, if the catalog is a cluster's.
+	Member catalog.Member
 }
 
 // Server is one run of a tablet server. It is safe for concurrent use.
@@ -56,6 +58,8 @@ type Server struct {
 
 	mincTimes, majcTimes compactionTimes
 	backups              backups
+	// askMembers is set before a cluster's server starts.
+	askMembers func(context.Context, Stored) (Stored, error)
 	// splitSlots bounds the searches for a split point that run at once.
 	splitSlots chan struct{}
 	// readAheadSlots bounds the scanners that read ahead.
@@ -102,7 +106,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	}
 	s.system.Store(system)
 	limits := system.limits
-	if s.run, err = s.catalog.BeginRun(ctx, o.Volumes.Log.ID); err != nil {
+	if s.run, err = s.beginRun(ctx, o.Member); err != nil {
 		return nil, fmt.Errorf("record the server's start: %w", err)
 	}
 	s.log, err = o.Volumes.Log.Log(s.run).Create(ctx, wal.Options{
@@ -132,6 +136,9 @@ func (s *Server) Start(ctx context.Context) error {
 	_ = s.load(ctx, records, false) // each failure is logged, and kept as the tablet's state
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
+	}
+	if s.catalog.Clustered() {
+		s.goBackground(s.followAssignments)
 	}
 	s.goBackground(s.followCatalog)
 	s.goBackground(s.keepHouse)

@@ -26,12 +26,26 @@ const (
 // Those it names in its error; their writes are in the log, synced, and are
 // recovered at the next start (C4).
 func (s *Server) Shutdown(ctx context.Context) error {
+	s.beginStopping()
+	unclosed := s.closeAll(ctx)
+	return errors.Join(unclosed, s.stop(ctx))
+}
+
+// Abandon is Shutdown for a run whose lease has ended. It can commit nothing, so
+// it closes no tablet: their next owners recover them from the log.
+func (s *Server) Abandon(ctx context.Context) error {
+	s.beginStopping()
+	return s.stop(ctx)
+}
+
+func (s *Server) beginStopping() {
 	s.mu.Lock()
 	s.mu.stopping = true
 	s.mu.Unlock()
 	s.hostingChanged.Notify()
+}
 
-	unclosed := s.closeAll(ctx)
+func (s *Server) stop(ctx context.Context) error {
 	s.mu.Lock()
 	s.endLife(ErrStopping)
 	s.mu.Unlock()
@@ -60,7 +74,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		}
 	}
 	_ = step(func(context.Context) error { s.files.cache.Close(); return nil }) // only read
-	return errors.Join(unclosed, logErr)
+	return logErr
 }
 
 func (s *Server) closeAll(grace context.Context) error {

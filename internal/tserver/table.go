@@ -36,6 +36,8 @@ type table struct {
 	held, heldForOwn atomic.Int32
 	tidying          atomic.Bool
 	hungScans        hungScans
+	// arrivals counts the loads of its tablets.
+	arrivals atomic.Uint64
 
 	// Server.mu guards these.
 	tablets    map[catalog.TabletID]*hosted

@@ -88,7 +88,7 @@ func (s *Server) confirm(ctx context.Context, id catalog.TabletID) error {
 
 // lasting reports whether trying again cannot help.
 func lasting(err error) bool {
-	for _, kind := range []error{ErrTableGone, ErrOffline, ErrUnloaded, ErrNotLoaded, ErrInvalid, ErrStopping, catalog.ErrTooLarge} {
+	for _, kind := range []error{ErrTableGone, ErrOffline, ErrUnloaded, ErrNotLoaded, ErrInvalid, ErrStopping, ErrElsewhere, ErrPrivate, catalog.ErrTooLarge} {
 		if errors.Is(err, kind) {
 			return true
 		}

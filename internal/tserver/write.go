@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -47,21 +48,50 @@ type writer struct {
 	rest    []cell.Mutation
 	// begun says that some mutation may have been written.
 	begun bool
+	// left has the mutations that are for another server to write, and leftRows
+	// their rows, whose later mutations must follow them there.
+	left     map[*cell.Mutation]bool
+	leftRows map[string]bool
+	// arrivals is the table's count when conditions were tested. A tablet that has
+	// arrived since may have taken other writes elsewhere meanwhile.
+	arrivals uint64
 }
 
 // Write stores valid mutations. Each is a unit, and the batch is not: an error
 // says if part of it may have been written.
 func (s *Server) Write(ctx context.Context, id catalog.TableID, mutations []cell.Mutation, d cell.Durability) error {
+	_, err := s.WriteOwn(ctx, id, mutations, d)
+	return err
+}
+
+// WriteOwn is Write for a cluster. It returns, in order, the indexes of the
+// mutations that it left alone because their tablets are elsewhere.
+func (s *Server) WriteOwn(ctx context.Context, id catalog.TableID, mutations []cell.Mutation, d cell.Durability) (left []int, err error) {
 	t, err := s.table(id)
 	if err != nil {
+		return nil, err
+	}
+	w := writer{table: t, options: tablet.WriteOptions{Durability: d}, rest: mutations, arrivals: math.MaxUint64}
+	if err = w.run(ctx); err != nil && w.begun {
+		err = PartlyWritten(err)
+	}
+	for i := 0; len(left) < len(w.left); i++ {
+		if w.left[&mutations[i]] {
+			left = append(left, i)
+		}
+	}
+	return left, err
+}
+
+// ErrPartlyWritten is in the error of a call that has written some of its mutations.
+var ErrPartlyWritten = errors.New("some of the call's other mutations were written")
+
+// PartlyWritten adds ErrPartlyWritten to an error that does not already say as much.
+func PartlyWritten(err error) error {
+	if errors.Is(err, ErrUnknownOutcome) || errors.Is(err, ErrPartlyWritten) {
 		return err
 	}
-	w := writer{table: t, options: tablet.WriteOptions{Durability: d}, rest: mutations}
-	err = w.run(ctx)
-	if err != nil && w.begun && !errors.Is(err, ErrUnknownOutcome) {
-		return fmt.Errorf("%w; some of the call's other mutations were written", err)
-	}
-	return err
+	return fmt.Errorf("%w; %w", err, ErrPartlyWritten)
 }
 
 func (w *writer) run(ctx context.Context) error {
@@ -75,6 +105,12 @@ func (w *writer) run(ctx context.Context) error {
 	for len(w.bounced)+len(w.rest) > 0 {
 		if err := w.round(ctx); err != nil {
 			return err
+		}
+	}
+	if w.begun && w.options.Durability != cell.DurabilitySync {
+		// Only a sync looks for the log's fence (L5).
+		if err := w.table.server.catalog.Refresh(ctx); err != nil {
+			return fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
 		}
 	}
 	return nil
@@ -134,23 +170,37 @@ func (r *router) free() {
 
 func (w *writer) route(ctx context.Context, r *router) error {
 	for _, m := range w.bounced {
-		if err := r.add(ctx, w.table, m); err != nil {
+		if err := r.add(ctx, w, m); err != nil {
 			return err
 		}
 	}
 	w.bounced = nil
 	for ; len(w.rest) > 0 && r.bytes < roundBytes; w.rest = w.rest[1:] {
-		if err := r.add(ctx, w.table, &w.rest[0]); err != nil {
+		if err := r.add(ctx, w, &w.rest[0]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *router) add(ctx context.Context, t *table, m *cell.Mutation) error {
+func (w *writer) leave(m *cell.Mutation) {
+	if w.left == nil {
+		w.left, w.leftRows = map[*cell.Mutation]bool{}, map[string]bool{}
+	}
+	w.left[m], w.leftRows[string(m.Row)] = true, true
+}
+
+func (r *router) add(ctx context.Context, w *writer, m *cell.Mutation) error {
+	if w.left != nil && w.leftRows[string(m.Row)] {
+		w.leave(m)
+		return nil
+	}
 	if r.last == nil || !r.last.hosted.rows.Contains(m.Row) {
-		h, err := t.server.locate(ctx, t.id, m.Row)
-		if err != nil {
+		h, err := w.table.server.locate(ctx, w.table.id, m.Row)
+		if errors.Is(err, ErrElsewhere) || err == nil && h.arrival > w.arrivals {
+			w.leave(m)
+			return nil
+		} else if err != nil {
 			return err
 		}
 		r.use(h)

@@ -1,0 +1,123 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"tabletd/internal/catalog"
+	"tabletd/internal/peer"
+	"tabletd/internal/tserver"
+)
+
+const (
+	// A call that has run for pingEvery goes on only while its server answers a ping
+	// within pingTimeout.
+	pingEvery   = 5 * time.Second
+	pingTimeout = 10 * time.Second
+	// lastReplyTime lets the replies of a server that has left cleanly arrive.
+	lastReplyTime = 250 * time.Millisecond
+)
+
+var errLeft = errors.New("it is no longer in the cluster")
+
+var ping = newAction("ping", func(*Host, context.Context, *none) error { return nil })
+
+// presence has a context for each member that has been called, which ends when it leaves.
+type presence struct {
+	mu    sync.Mutex
+	byRun map[catalog.RunID]membership
+}
+
+type membership struct {
+	ctx context.Context
+	end context.CancelFunc
+}
+
+func (h *Host) whileMember(run catalog.RunID) (ctx context.Context, live bool) {
+	p := &h.presence
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if h.catalog.Member(run) == nil {
+		return nil, false
+	}
+	s, known := p.byRun[run]
+	if !known {
+		if p.byRun == nil {
+			p.byRun = map[catalog.RunID]membership{}
+		}
+		s.ctx, s.end = context.WithCancel(h.life)
+		p.byRun[run] = s
+	}
+	return s.ctx, true
+}
+
+func (h *Host) followMembers(ctx context.Context) {
+	p := &h.presence
+	for {
+		changed := h.catalog.MetaChanged()
+		p.mu.Lock()
+		for run, s := range p.byRun {
+			if h.catalog.Member(run) == nil {
+				delete(p.byRun, run)
+				time.AfterFunc(lastReplyTime, s.end)
+			}
+		}
+		p.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// send waits for a member's answer for as long as that member shows signs of life.
+func (h *Host) send(ctx context.Context, to *catalog.Member, method string, request []byte) ([]byte, error) {
+	member, live := h.whileMember(to.Run)
+	if !live {
+		return nil, fmt.Errorf("%w: %w", peer.ErrNotSent, errLeft)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(member, func() { cancel(errLeft) })()
+	target := peer.Peer{Run: string(to.Run), Address: to.Address}
+	defer time.AfterFunc(pingEvery, func() { cancel(h.watch(ctx, target)) }).Stop()
+	return h.peers.Call(ctx, target, method, request)
+}
+
+// watch returns once ctx has ended, or with the reason for ending it.
+func (h *Host) watch(ctx context.Context, target peer.Peer) error {
+	request, _ := envelope[none]{}.appendTo(nil) // it has nothing that could fail
+	for {
+		asking, cancel := context.WithTimeout(ctx, pingTimeout)
+		_, err := h.peers.Call(asking, target, ping.name, request)
+		cancel()
+		if err != nil {
+			// Not wrapped: that the ping was not sent says nothing of the call.
+			return errors.New("it has stopped answering: " + err.Error())
+		}
+		if err := pause(ctx, pingEvery, nil); err != nil {
+			return err
+		}
+	}
+}
+
+var holding = newMethod("holding", func(h *Host, _ context.Context, asked *tserver.Stored) (tserver.Stored, error) {
+	return h.Holding(*asked), nil
+})
+
+// holding asks every member what it holds. It fails unless all answer.
+func (h *Host) holding(ctx context.Context, asked tserver.Stored) (held tserver.Stored, err error) {
+	var mu sync.Mutex
+	err = errors.Join(each(h.catalog.Members(), func(m *catalog.Member) error {
+		own, err := holding.call(ctx, h, m, &asked)
+		mu.Lock()
+		defer mu.Unlock()
+		held.Files, held.Logs = append(held.Files, own.Files...), append(held.Logs, own.Logs...)
+		return err
+	})...)
+	return held, err
+}
