@@ -46,6 +46,8 @@ type modelRun struct {
 	written []refCell
 	step    int
 	history []string
+	// A cluster sets these: to choose the server, and in place of a restart.
+	beforeStep, interrupt func()
 }
 
 func TestRandomHistoriesAgreeWithTheModel(t *testing.T) {
@@ -63,6 +65,10 @@ func TestRandomHistoriesAgreeWithTheModel(t *testing.T) {
 func oneOf[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 
 func newModelRun(t *testing.T, stack refStack, quiet bool) *modelRun {
+	return newModelRunOn(t, stack, quiet, startOnMem)
+}
+
+func newModelRunOn(t *testing.T, stack refStack, quiet bool, start func(t *testing.T, site ...string) *node) *modelRun {
 	rng := seeded(t)
 	site := []string{
 		"tserver.memory.maps.max=" + oneOf(rng, "16K", "256K", "256M"),
@@ -80,7 +86,7 @@ func newModelRun(t *testing.T, stack refStack, quiet bool) *modelRun {
 		site = append(site, "table.compaction.major.ratio="+oneOf(rng, "1", "1.5", "3"), "table.file.max="+oneOf(rng, "2", "15"),
 			"table.split.threshold="+oneOf(rng, "2K", "1G"))
 	}
-	m := &modelRun{node: startOnMem(t, site...), rng: rng, stack: stack, quiet: quiet}
+	m := &modelRun{node: start(t, site...), rng: rng, stack: stack, quiet: quiet}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("settings %q; the history ends:\n%s", site, strings.Join(m.history[max(0, len(m.history)-40):], "\n"))
@@ -112,6 +118,9 @@ func (m *modelRun) play(steps int) {
 	add(2, m.deleteSomeRows, m.cloneOne)
 	add(1, m.restartSomehow, m.goOfflineAndBack)
 	for m.step = range steps {
+		if m.beforeStep != nil {
+			m.beforeStep()
+		}
 		name := oneOf(m.rng, slices.Sorted(maps.Keys(m.tables))...)
 		oneOf(m.rng, deck...)(name, m.tables[name])
 	}
@@ -395,7 +404,9 @@ func (m *modelRun) goOfflineAndBack(table string, _ *refTable) {
 }
 
 func (m *modelRun) restartSomehow(string, *refTable) {
-	if m.rng.IntN(3) == 0 {
+	if m.interrupt != nil {
+		m.interrupt()
+	} else if m.rng.IntN(3) == 0 {
 		m.note("restart")
 		m.node = m.restart()
 	} else {
