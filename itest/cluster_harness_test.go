@@ -52,7 +52,7 @@ type storage func(*testCluster) []string
 func onPrivateDisks(*testCluster) []string { return nil }
 
 func onSharedFiles(c *testCluster) []string {
-	c.shared = c.t.TempDir()
+	c.shared = filepath.Join(programDir, c.instance) // the name of a test's own may hold a comma
 	return []string{"instance.volumes=file://" + c.shared, "tserver.wal.volume=file://" + c.shared}
 }
 
