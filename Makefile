@@ -5,13 +5,21 @@ GOLANGCI_LINT ?= golangci-lint
 FUZZ_TIME ?= 5s
 DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: test build dist generate lint race fuzz bench bench-quick soak screenshot
+.PHONY: test test-cluster build cluster dist generate lint race fuzz bench bench-quick soak screenshot
 
 test:
 	go test ./...
 
 build:
 	go build -o bin/tabletd ./cmd/tabletd
+
+# These two need etcd and SeaweedFS's weed: on the path, or as $ETCD and $WEED.
+test-cluster:
+	scripts/test-cluster.sh
+
+cluster: build
+	go build -o bin/cluster ./scripts/cluster
+	@bin/cluster bin/tabletd
 
 # Needs git and dpkg-deb.
 dist:

@@ -127,6 +127,9 @@ func (c *Cluster) Close() {
 	}
 }
 
+// Password returns root's.
+func (c *Cluster) Password() string { return c.password }
+
 func (c *Cluster) sharedDir() string { return filepath.Join(c.Dir, "volume") }
 
 // At returns the server with a Thrift address, or nil.
