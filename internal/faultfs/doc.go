@@ -1,5 +1,6 @@
 // Package faultfs gives tests a file system that fails on demand ([Wrap]) and
-// one in memory that can lose what was not synced ([Mem]).
+// one in memory that can lose what was not synced ([Mem]). [WrapVolume] and
+// [Objects] are the same pair for an object store.
 //
 // Invariants of [Mem.Crash]:
 //   - Synced data under a synced name survives, unless overwritten since.

@@ -64,13 +64,15 @@ type Op struct {
 // sectors stay readable, but no later Sync makes them durable unless they are
 // written again.
 type Fault struct {
-	// Err fails the operation. After, Short and Panic imply ErrInjected.
+	// Err fails the operation. After, Short, Late and Panic imply ErrInjected.
 	Err error
 	// After does the operation, then fails.
 	After bool
 	// Short does half of a write and fails, or half of a read and returns
 	// io.EOF. Other operations just fail.
 	Short bool
+	// Late fails the commit of an object, which [Volume.Land] then carries out.
+	Late bool
 	// Panic panics with the error instead of returning it.
 	Panic bool
 	// Stall holds the operation until the channel yields; the other fields
@@ -80,7 +82,11 @@ type Fault struct {
 
 // FS is a [volume.FS] that fails on demand.
 type FS struct {
-	inner  volume.FS
+	injector
+	inner volume.FS
+}
+
+type injector struct {
 	decide atomic.Pointer[func(Op) Fault]
 }
 
@@ -91,12 +97,12 @@ func Wrap(fs volume.FS) *FS { return &FS{inner: fs} }
 
 // Inject has decide called before every later operation, on files already open
 // too. Nil clears it. decide runs on the callers' goroutines, concurrently.
-func (f *FS) Inject(decide func(Op) Fault) { f.decide.Store(&decide) }
+func (f *injector) Inject(decide func(Op) Fault) { f.decide.Store(&decide) }
 
 // plan is a Fault whose stall is over, and whose Err is set if it fails.
 type plan struct{ Fault }
 
-func (f *FS) plan(kind Kind, path string) plan {
+func (f *injector) plan(kind Kind, path string) plan {
 	var fault Fault
 	if decide := f.decide.Load(); decide != nil && *decide != nil {
 		fault = (*decide)(Op{kind, path})
@@ -104,7 +110,7 @@ func (f *FS) plan(kind Kind, path string) plan {
 	if fault.Stall != nil {
 		<-fault.Stall
 	}
-	if fault.Err != nil || fault.After || fault.Short || fault.Panic {
+	if fault.Err != nil || fault.After || fault.Short || fault.Late || fault.Panic {
 		fault.Err = pathError(kind.String(), path, cmp.Or(fault.Err, ErrInjected))
 	}
 	return plan{fault}

@@ -17,7 +17,7 @@ func BenchmarkAppend(b *testing.B) {
 	}{{"sync", 1, 120}, {"sync", 64, 120}, {"sync", 4, 110_000}, {"flush", 64, 120}, {"flush", 4, 110_000}} {
 		b.Run(fmt.Sprintf("%s/writers=%d/bytes=%d", c.level, c.writers, c.size), func(b *testing.B) {
 			d := map[string]cell.Durability{"sync": atSync, "flush": atFlush}[c.level]
-			l, err := Create(volume.Local(), b.TempDir(), testID, Options{})
+			l, err := InDir(volume.Local(), b.TempDir(), testID, false).Create(b.Context(), Options{})
 			must(b, err)
 			body := payload(1, c.size)[:c.size]
 			b.SetBytes(int64(c.size))
@@ -52,7 +52,7 @@ func BenchmarkReplay(b *testing.B) {
 	for _, size := range []int{120, 110_000} {
 		b.Run(fmt.Sprint("bytes=", size), func(b *testing.B) {
 			dir, records := b.TempDir(), (80<<20)/size
-			l, err := Create(volume.Local(), dir, testID, Options{})
+			l, err := InDir(volume.Local(), dir, testID, false).Create(b.Context(), Options{})
 			must(b, err)
 			body := payload(1, size)[:size]
 			for range records {
@@ -62,7 +62,7 @@ func BenchmarkReplay(b *testing.B) {
 			b.SetBytes(int64(records * size))
 			b.ReportAllocs()
 			for b.Loop() {
-				must(b, Replay(b.Context(), volume.Local(), dir, testID, func([]byte) error { return nil }))
+				must(b, replay(b.Context(), volume.Local(), dir, testID, func([]byte) error { return nil }))
 			}
 		})
 	}

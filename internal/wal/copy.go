@@ -2,12 +2,7 @@ package wal
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"os"
 	"slices"
-
-	"tabletd/volume"
 )
 
 // CopyFile is one file of a copy of a log. Put in one directory, a copy's files
@@ -31,8 +26,8 @@ type Copy struct {
 	// if the log was refusing writes.
 	group      *group
 	groupBytes int
-	// end is the offset in live.last where the copy ends. With a group, the
-	// writer sets both, and then placed.
+	// end is the offset in live.last where the copy ends, or its last slot. With a
+	// group, the writer sets both, and then placed.
 	end    int64
 	placed bool
 }
@@ -54,7 +49,7 @@ func (l *Log) BeginCopy() (*Copy, error) {
 		c.group, c.groupBytes = g, len(g.records)
 		g.wantSync, g.copies = true, append(g.copies, c)
 	} else if n := len(c.segments); n > 0 {
-		c.end = c.segments[n-1].end()
+		c.end = l.medium.endLocked(c.segments[n-1])
 	}
 	l.mu.copies = append(l.mu.copies, c)
 	return c, nil
@@ -64,16 +59,13 @@ func (c *Copy) holdLocked(s *liveSegment) {
 	c.segments, c.live.oldest = append(c.segments, s), min(c.live.oldest, s.number)
 }
 
-// end is where a segment that takes no more records ends.
-func (s *liveSegment) end() int64 { return blockBytes + s.recordBytes.Load() }
-
 // placeCopies ends the copies that were begun within the next n bytes of g, which
-// are about to be written.
-func (w *writer) placeCopies(g *group, n int) {
+// go to the current segment. end is where a copy ends that has ahead of them.
+func (w *writer) placeCopies(g *group, n int, end func(ahead int) int64) {
 	for _, c := range g.copies {
 		if !c.placed && c.groupBytes <= g.committed+n {
 			w.log.mu.Lock()
-			c.placed, c.live.last, c.end = true, w.seg.number, w.seg.written+int64(c.groupBytes-g.committed)
+			c.placed, c.live.last, c.end = true, w.log.current.Load(), end(c.groupBytes-g.committed)
 			w.log.mu.Unlock()
 		}
 	}
@@ -106,20 +98,7 @@ func (c *Copy) Files(ctx context.Context) ([]CopyFile, error) {
 	l := c.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	image, salt := make([]byte, rangeFileBytes), l.rangeFile.salt
-	slot := block{salt, c.live.oldest, c.live.last}.encode(slotMagic, l.dir.id)
-	copy(image, slot)
-	copy(image[pageBytes:], slot)
-	copy(image[watermarkOffset:], block{salt, c.live.last, uint64(c.end)}.encode(watermarkMagic, l.dir.id))
-	files := []CopyFile{{Name: rangeName, Size: rangeFileBytes, Contents: image}}
-	for _, s := range c.segments {
-		size := c.end
-		if s.number < c.live.last {
-			size = s.end()
-		}
-		files = append(files, CopyFile{Name: segmentName(s.number), Size: size})
-	}
-	return files, nil
+	return l.medium.copyFilesLocked(c), nil
 }
 
 // Release lets the copy's segments go. It does no I/O, and a second call does nothing.
@@ -130,7 +109,7 @@ func (c *Copy) Release() {
 	l.mu.copies = slices.DeleteFunc(l.mu.copies, func(other *Copy) bool { return other == c })
 	for _, s := range c.segments {
 		if !slices.Contains(l.mu.segments, s) && !l.copiedLocked(s) {
-			l.mu.garbage = append(l.mu.garbage, s.number)
+			l.mu.garbage = append(l.mu.garbage, s)
 		}
 	}
 	c.segments = nil
@@ -139,33 +118,4 @@ func (c *Copy) Release() {
 
 func (l *Log) copiedLocked(s *liveSegment) bool {
 	return slices.ContainsFunc(l.mu.copies, func(c *Copy) bool { return slices.Contains(c.segments, s) })
-}
-
-// EndedFiles lists the files of a copy of a log that is no longer being written.
-// Damage is copied as it is, so that a salvage can do with the copy what it could
-// with the log.
-func EndedFiles(fs volume.FS, dir, id string) ([]CopyFile, error) {
-	p := newPass(verifying, fs, dir, id, nil)
-	entries, err := p.dir.fs.ReadDir(p.dir.path)
-	if err != nil {
-		return nil, fmt.Errorf("read log: %w", err)
-	}
-	var files []CopyFile
-	// A replay may raise the watermark at any time, so the range is read just once.
-	image, err := p.readStart(p.dir.rangePath(), rangeFileBytes)
-	if err == nil {
-		files = append(files, CopyFile{Name: rangeName, Size: int64(len(image)), Contents: image})
-	} else if !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	state, unknown := decodeRangeFile(image, id)
-	for _, e := range entries {
-		if number, ok := parseSegmentName(e.Name); ok && (unknown != nil || state.live.oldest <= number && number <= state.live.last) {
-			files = append(files, CopyFile{Name: e.Name, Size: e.Size})
-		}
-	}
-	if len(files) == 0 {
-		return nil, fmt.Errorf("read log %s: %w", dir, os.ErrNotExist)
-	}
-	return files, nil
 }

@@ -158,7 +158,7 @@ func TestEndedFilesLeaveOutSpares(t *testing.T) {
 		old[1].Release()
 		synctest.Wait()
 		killed := disk.Clone()
-		files, err := EndedFiles(killed, testDir, testID)
+		files, err := InDir(killed, testDir, testID, false).EndedFiles(t.Context(), End{})
 		must(t, err)
 		if len(files) != 3 || segmentFiles(t, killed) != 3 {
 			t.Fatalf("listed %d files, want the range and two live segments of %d", len(files), segmentFiles(t, killed))

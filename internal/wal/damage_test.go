@@ -31,7 +31,7 @@ type placed struct {
 // sample returns a log of three segments, closed or as a kill leaves it.
 func sample(t testing.TB, closed bool) (*faultfs.Mem, []placed) {
 	disk := faultfs.NewMem()
-	l, err := create(logDir{guard.FS(disk), testDir, testID}, salt{1, 2, 3}, Options{SegmentBytes: 300})
+	l, err := dirPlace{logDir: logDir{guard.FS(disk), testDir, testID}}.create(salt{1, 2, 3}, Options{SegmentBytes: 300})
 	must(t, err)
 	var records []placed
 	number, offset := uint64(1), blockBytes
@@ -74,7 +74,7 @@ func wantDamage(t *testing.T, disk *faultfs.Mem, want Loss, rest []string) {
 	if want.Reason = losses[0].Reason; losses[0] != want || !slices.Equal(got, rest) {
 		t.Fatalf("salvaged %.3q with %+v, want %.3q with %+v", got, losses, rest, want)
 	}
-	for _, read := range []readFunc{Verify, Replay, Replay} {
+	for _, read := range []readFunc{Verify, replay, replay} {
 		got, err := collect(read, disk)
 		var damage *DamageError
 		if !errors.As(err, &damage) || damage.File != want.File || damage.Offset != want.Offset || errors.Is(err, os.ErrNotExist) {
@@ -124,7 +124,7 @@ func TestEveryTruncationIsFound(t *testing.T) {
 
 			empty := edited(t, disk, path, func([]byte) []byte { return nil })
 			var damage *DamageError
-			if _, err := collect(Replay, empty); !errors.As(err, &damage) || damage.File != path {
+			if _, err := collect(replay, empty); !errors.As(err, &damage) || damage.File != path {
 				t.Fatalf("empty %s: %v", path, err)
 			}
 			got, losses, err := salvage(empty)
@@ -188,7 +188,7 @@ func TestTornTailOfValuesThatLookLikeRecords(t *testing.T) {
 		at := int64(tear + recordHeaderBytes)
 		newSegmentKey(testID, salt{}, 1).stamp(forged, at, at)
 		moved := slices.Clone(forged)
-		newSegmentKey(testID, l.rangeFile.salt, 1).stamp(moved, at, at)
+		newSegmentKey(testID, l.medium.(*dirWriter).rangeFile.salt, 1).stamp(moved, at, at)
 		put(t, l, atFlush, slices.Concat(forged, moved, load(t, disk, path)[:tear]))
 		put(t, l, atFlush, []byte("intact, but after the tear"))
 
@@ -262,24 +262,24 @@ func TestSalvageReadsAroundBadSectors(t *testing.T) {
 func TestReadingErrors(t *testing.T) {
 	disk, _ := sample(t, true)
 	ignore := func([]byte) error { return nil }
-	if err := Replay(t.Context(), disk, "/elsewhere", testID, ignore); !errors.Is(err, os.ErrNotExist) {
+	if err := replay(t.Context(), disk, "/elsewhere", testID, ignore); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("missing log: %v", err)
 	}
 	var damage *DamageError
-	if err := Replay(t.Context(), disk, testDir, "run-2", ignore); !errors.As(err, &damage) || !strings.Contains(err.Error(), "another log") {
+	if err := replay(t.Context(), disk, testDir, "run-2", ignore); !errors.As(err, &damage) || !strings.Contains(err.Error(), "another log") {
 		t.Errorf("wrong id: %v", err)
 	}
 	swapped := edited(t, disk, testLog.segmentPath(2), func([]byte) []byte { return load(t, disk, testLog.segmentPath(1)) })
-	if _, err := collect(Replay, swapped); !errors.As(err, &damage) || damage.File != testLog.segmentPath(2) {
+	if _, err := collect(replay, swapped); !errors.As(err, &damage) || damage.File != testLog.segmentPath(2) {
 		t.Errorf("a segment in another's place: %v", err)
 	}
 	stop := errors.New("stop")
-	if err := Replay(t.Context(), disk, testDir, testID, func([]byte) error { return stop }); !errors.Is(err, stop) {
+	if err := replay(t.Context(), disk, testDir, testID, func([]byte) error { return stop }); !errors.Is(err, stop) {
 		t.Errorf("error from the callback: %v", err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	if err := Replay(ctx, disk, testDir, testID, func([]byte) error { cancel(); return nil }); !errors.Is(err, context.Canceled) {
+	if err := replay(ctx, disk, testDir, testID, func([]byte) error { cancel(); return nil }); !errors.Is(err, context.Canceled) {
 		t.Errorf("cancelled: %v", err)
 	}
 	for _, path := range []string{testLog.rangePath(), testLog.segmentPath(2)} {
@@ -288,7 +288,7 @@ func TestReadingErrors(t *testing.T) {
 			le.PutUint32(b[44:], crc32.Update(idSeed(testID), castagnoli, b[:44]))
 			return b
 		})
-		if _, err := collect(Replay, newer); err == nil || errors.As(err, &damage) || !strings.Contains(err.Error(), "version 2") {
+		if _, err := collect(replay, newer); err == nil || errors.As(err, &damage) || !strings.Contains(err.Error(), "version 2") {
 			t.Errorf("newer %s: %v", path, err)
 		}
 	}
@@ -356,7 +356,7 @@ func FuzzReplay(f *testing.F) {
 		if !slices.Equal(salvaged, kept) || len(losses) == 0 && len(salvaged) != len(all) {
 			t.Fatalf("salvaged %.3q with losses %+v", salvaged, losses)
 		}
-		got, err := collect(Replay, damaged)
+		got, err := collect(replay, damaged)
 		if !slices.Equal(got, all[:len(got)]) || (err == nil) != (len(losses) == 0) || err == nil && len(got) != len(all) {
 			t.Fatalf("replayed %.3q with error %v; losses are %+v", got, err, losses)
 		}

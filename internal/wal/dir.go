@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"tabletd/internal/guard"
 	"tabletd/volume"
 )
 
@@ -16,6 +15,9 @@ const (
 	rangeName     = "range"
 	rangeTempName = "range.tmp"
 	segmentSuffix = ".seg"
+	objectSuffix  = ".obj"
+	boundsName    = "bounds"
+	fenceName     = "fence"
 )
 
 // logDir is one log's directory.
@@ -30,11 +32,27 @@ func (d logDir) segmentPath(number uint64) string {
 	return filepath.Join(d.path, segmentName(number))
 }
 
+func (d logDir) objectPath(slot uint64) string { return filepath.Join(d.path, objectName(slot)) }
+
 func segmentName(number uint64) string { return fmt.Sprintf("%012d%s", number, segmentSuffix) }
 
-func parseSegmentName(name string) (uint64, bool) {
-	number, err := strconv.ParseUint(strings.TrimSuffix(name, segmentSuffix), 10, 63)
-	return number, err == nil && name == segmentName(number)
+func objectName(slot uint64) string { return fmt.Sprintf("%016d%s", slot, objectSuffix) }
+
+func parseSegmentName(name string) (uint64, bool) { return parseName(name, segmentName) }
+
+func parseObjectName(name string) (uint64, bool) { return parseName(name, objectName) }
+
+func parseName(name string, format func(uint64) string) (uint64, bool) {
+	digits, _, _ := strings.Cut(name, ".")
+	number, err := strconv.ParseUint(digits, 10, 63)
+	return number, err == nil && name == format(number)
+}
+
+// isLogFile is true of all that removing a log removes.
+func isLogFile(name string) bool {
+	_, isSegment := parseSegmentName(name)
+	_, isObject := parseObjectName(name)
+	return isSegment || isObject || name == rangeName || name == rangeTempName || name == boundsName
 }
 
 // remove succeeds if the file is already gone.
@@ -45,48 +63,4 @@ func ignoreMissing(err error) error {
 		return nil
 	}
 	return err
-}
-
-// Size returns the length of a log's files, spares and pre-written space
-// included. A missing directory is an error that matches fs.ErrNotExist.
-func Size(fs volume.FS, dir string) (int64, error) {
-	entries, err := guard.FS(fs).ReadDir(dir)
-	if err != nil {
-		return 0, fmt.Errorf("size of log: %w", err)
-	}
-	var total int64
-	for _, e := range entries {
-		if !e.IsDir {
-			total += e.Size
-		}
-	}
-	return total, nil
-}
-
-// Remove deletes a log that has ended, and its directory. It succeeds if they
-// are already gone, so it can be repeated after a crash. A file that is not the
-// log's is left alone, and is an error.
-func Remove(fs volume.FS, dir string) error {
-	if err := (logDir{fs: guard.FS(fs), path: filepath.Clean(dir)}).removeAll(); err != nil {
-		return fmt.Errorf("remove log %s: %w", dir, err)
-	}
-	return nil
-}
-
-func (d logDir) removeAll() error {
-	entries, err := d.fs.ReadDir(d.path)
-	if ignoreMissing(err) != nil {
-		return err
-	}
-	for _, e := range entries {
-		if _, isSegment := parseSegmentName(e.Name); isSegment || e.Name == rangeName || e.Name == rangeTempName {
-			if err := d.remove(filepath.Join(d.path, e.Name)); err != nil {
-				return err
-			}
-		}
-	}
-	if err := d.remove(d.path); err != nil {
-		return err
-	}
-	return ignoreMissing(d.fs.SyncDir(filepath.Dir(d.path)))
 }

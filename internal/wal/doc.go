@@ -1,5 +1,6 @@
 // Package wal is the write-ahead log: opaque records, in order, in a directory
-// of numbered segments. docs/formats/log.md has the layout.
+// of numbered segments or in numbered objects. A [Place] is either.
+// docs/formats/log.md has the layouts, and why the fences hold.
 //
 // Appenders copy records into the pending group. One goroutine, the writer,
 // commits a group while the next fills; another, the janitor, releases segments.
@@ -17,7 +18,12 @@
 //   - A segment is never written or synced after a failure. Its successor cuts
 //     it at its last good sync, and holds the acknowledged records past the cut
 //     before it joins the live range.
+//   - No sync is acknowledged past an End that a fence returns (L5). A shared log
+//     releases only what had no anchor before the fence, and reuses no file. So a
+//     server that loses its tablets must not release their anchors.
+//   - A record that failed is never replayed along with a later one that was
+//     acknowledged.
 //
-// Locks: Log.mu is never held across I/O, rangeFile.mu is, and neither is taken
-// while the other is held.
+// Locks: Log.mu and sweeper.mu are never held across I/O, rangeFile.turn is, and
+// none is taken while another is held.
 package wal

@@ -115,7 +115,7 @@ func TestRepairsThatDoNotHelpBackOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, disk, _ := start(t, Options{})
 		for range 1000 {
-			used, err := Size(disk, testDir)
+			used, err := InDir(disk, testDir, testID, false).Size(t.Context())
 			must(t, err)
 			disk.SetCapacity(used + 100)
 			e, err := l.Append(t.Context(), atSync, nil, payload(0, 200))

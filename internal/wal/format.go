@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -20,23 +21,35 @@ const (
 	slotMagic      = "TBLDLIVE"
 	watermarkMagic = "TBLDMARK"
 	segmentMagic   = "TBLDWSEG"
+
+	groupMagic   = "TBLDOGRP"
+	cutMagic     = "TBLDOCUT"
+	fenceMagic   = "TBLDOFEN"
+	trailerMagic = "TBLDOEND"
+	boundsMagic  = "TBLDOBND"
 )
 
 var (
 	le         = binary.LittleEndian
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-	errBadBlock = errors.New("bad checksum, or it belongs to another log")
+	errBadBlock    = errors.New("bad checksum, or it belongs to another log")
+	errUnsupported = errors.New("is not supported")
 )
 
 // salt is random for each log, so that no user's value can imitate a record.
 type salt [16]byte
 
-// block is the one layout of a range slot, the watermark and a segment's
-// header. Its magic says what the two numbers mean.
+// block is the one layout of a range slot, the watermark and every header and
+// trailer. Its magic says what the two numbers mean.
 type block struct {
 	salt          salt
 	first, second uint64
+}
+
+func newSalt() (s salt) {
+	_, _ = rand.Read(s[:]) // never fails
+	return s
 }
 
 func idSeed(id string) uint32 { return crc32.Checksum([]byte(id), castagnoli) }
@@ -57,7 +70,7 @@ func decodeBlock(in []byte, magic, id string) (block, error) {
 		return block{}, errBadBlock
 	}
 	if v := le.Uint32(in[8:]); v != FormatVersion {
-		return block{}, fmt.Errorf("log format version %d is not supported: this build reads version %d", v, FormatVersion)
+		return block{}, fmt.Errorf("log format version %d %w: this build reads version %d", v, errUnsupported, FormatVersion)
 	}
 	return block{salt: salt(in[12:28]), first: le.Uint64(in[28:]), second: le.Uint64(in[36:])}, nil
 }

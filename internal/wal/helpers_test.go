@@ -41,7 +41,7 @@ func start(t *testing.T, opts Options) (*Log, *faultfs.Mem, *faultfs.FS) {
 	t.Helper()
 	disk := faultfs.NewMem()
 	fs := faultfs.Wrap(disk)
-	l, err := Create(fs, testDir, testID, opts)
+	l, err := InDir(fs, testDir, testID, false).Create(t.Context(), opts)
 	must(t, err)
 	t.Cleanup(func() { _ = l.Close(context.Background()) })
 	return l, disk, fs
@@ -69,6 +69,10 @@ func put(t testing.TB, l *Log, d cell.Durability, p []byte) *Entry {
 
 type readFunc func(context.Context, volume.FS, string, string, func([]byte) error) error
 
+func replay(ctx context.Context, fs volume.FS, dir, id string, fn func([]byte) error) error {
+	return InDir(fs, dir, id, false).Replay(ctx, End{}, fn)
+}
+
 func collect(read readFunc, fs volume.FS) ([]string, error) {
 	var got []string
 	err := read(context.Background(), fs, testDir, testID, func(p []byte) error {
@@ -88,7 +92,7 @@ func salvage(fs volume.FS) (got []string, losses []Loss, err error) {
 
 func wantRecords(t *testing.T, fs volume.FS, want ...string) {
 	t.Helper()
-	got, err := collect(Replay, fs)
+	got, err := collect(replay, fs)
 	must(t, err)
 	if len(got) != len(want) {
 		t.Fatalf("replayed %d records %.12q, want %d %.12q", len(got), got, len(want), want)

@@ -1,6 +1,8 @@
 package wal
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"time"
 )
@@ -22,7 +24,7 @@ func (l *Log) runJanitor(stop <-chan struct{}) {
 		case <-later:
 			later = nil
 			if l.watermarkDirty.Swap(false) {
-				if err := l.rangeFile.syncWatermark(); err != nil {
+				if err := l.medium.syncWatermark(); err != nil {
 					l.noteFailure("cannot sync the log's watermark", err)
 				}
 			}
@@ -52,6 +54,10 @@ func (l *Log) releasable() []*liveSegment {
 	for i, s := range l.mu.segments {
 		// On a full disk the last segment may hold the only space for its successor.
 		ended := i < len(l.mu.segments)-1 || l.mu.broken != nil && s.abandoned.Load()
+		if l.shared {
+			// A fence's End may hold failed records, unless a successor has cut them off.
+			ended = i < len(l.mu.segments)-1 && l.mu.segments[i+1].published.Load()
+		}
 		if !ended || s.anchors.Load() > 0 {
 			return slices.Clone(l.mu.segments[:i])
 		}
@@ -65,8 +71,14 @@ func (l *Log) releaseSegments() bool {
 	if len(segments) == 0 {
 		return true
 	}
-	oldest := segments[len(segments)-1].number + 1
-	if err := l.rangeFile.advance(liveRange{oldest: oldest}); err != nil {
+	// With no fence yet, these anchors were dropped while their records were ours to flush.
+	last, err := segments[len(segments)-1], l.checkFence(context.Background())
+	if err == nil {
+		err = l.medium.release(last)
+	}
+	if errors.Is(err, ErrFenced) {
+		return true
+	} else if err != nil {
 		l.noteFailure("cannot release log segments", err)
 		return false
 	}
@@ -79,13 +91,14 @@ func (l *Log) releaseSegments() bool {
 		if l.copiedLocked(s) {
 			continue // the last copy to let go of it discards it
 		}
-		if len(l.mu.spares) < maxSpares && !s.abandoned.Load() && blockBytes+bytes <= l.opts.SegmentBytes {
-			l.mu.spares = append(l.mu.spares, s.number)
+		// Another server may have the file of a shared log open.
+		if !l.shared && len(l.mu.spares) < maxSpares && !s.abandoned.Load() && blockBytes+bytes <= l.opts.SegmentBytes {
+			l.mu.spares = append(l.mu.spares, s)
 		} else {
-			l.mu.garbage = append(l.mu.garbage, s.number)
+			l.mu.garbage = append(l.mu.garbage, s)
 		}
 	}
-	l.oldest.Store(oldest)
+	l.oldest.Store(last.number + 1)
 	return true
 }
 
@@ -96,30 +109,30 @@ func (l *Log) removeGarbage() bool {
 	l.mu.garbage = nil
 	l.mu.Unlock()
 	ok := true
-	for _, number := range garbage {
-		if err := l.dir.remove(l.dir.segmentPath(number)); err != nil {
+	for _, s := range garbage {
+		if err := l.medium.remove(s); err != nil {
 			l.noteFailure("cannot remove a released log segment", err)
-			l.discard(number)
+			l.discard(s)
 			ok = false
 		}
 	}
 	return ok
 }
 
-func (l *Log) takeSpare() (number uint64, ok bool) {
+func (l *Log) takeSpare() (s *liveSegment, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.mu.spares) == 0 {
-		return 0, false
+		return nil, false
 	}
-	number = l.mu.spares[0]
+	s = l.mu.spares[0]
 	l.mu.spares = slices.Delete(l.mu.spares, 0, 1)
-	return number, true
+	return s, true
 }
 
 // discard leaves a released segment's file for the janitor's next round.
-func (l *Log) discard(number uint64) {
+func (l *Log) discard(s *liveSegment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.mu.garbage = append(l.mu.garbage, number)
+	l.mu.garbage = append(l.mu.garbage, s)
 }

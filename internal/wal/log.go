@@ -3,21 +3,15 @@ package wal
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"log/slog"
-	"os"
-	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"tabletd/cell"
-	"tabletd/internal/guard"
-	"tabletd/volume"
 )
 
 const (
@@ -35,6 +29,10 @@ var ErrClosed = errors.New("the write-ahead log is closed")
 type Options struct {
 	// SegmentBytes is the size at which a segment ends; 64 MiB if zero.
 	SegmentBytes int64
+	// LimitBytes is the Stats.LiveBytes at which the caller holds writes; 16 segments
+	// if zero. A log in objects counts each object as at least a 4096th of it, so
+	// that the limit bounds their number too.
+	LimitBytes int64
 	// Logger hears of failures, at most every ten seconds. Nil discards them.
 	Logger *slog.Logger
 	// OnRoll is called without locks after a new segment starts and after
@@ -54,10 +52,13 @@ type Stats struct {
 
 // Log is a log being written. It is safe for concurrent use.
 type Log struct {
-	dir       logDir
-	opts      Options
-	seed      uint32 // of payload checksums
-	rangeFile *rangeFile
+	name   string // for errors
+	medium medium
+	opts   Options
+	seed   uint32 // of payload checksums
+	// shared says that others may fence the log, and read it while it is written.
+	shared bool
+	fenced atomic.Bool
 
 	wakeWriter, wakeJanitor chan struct{}
 	watermarkDirty          atomic.Bool
@@ -73,10 +74,10 @@ type Log struct {
 		freeBuffer []byte        // for the next group
 		room       chan struct{} // if not nil, closed when waiting appenders should look again
 		segments   []*liveSegment
-		spares     []uint64 // released segments whose files wait to be reused
-		garbage    []uint64 // released segments whose files wait to be removed
-		copies     []*Copy  // each keeps its released segments out of both lists
-		broken     error    // why the writer has no segment to write to
+		spares     []*liveSegment // released segments whose files wait to be reused
+		garbage    []*liveSegment // released segments whose files wait to be removed
+		copies     []*Copy        // each keeps its released segments out of both lists
+		broken     error          // why the writer has no segment to write to
 		closing    bool
 		warnedAt   time.Time
 	}
@@ -88,6 +89,11 @@ type liveSegment struct {
 	anchors     atomic.Int64
 	recordBytes atomic.Int64
 	abandoned   atomic.Bool // after a failure: its file must not be reused
+	published   atomic.Bool // every reader takes it for part of the log
+
+	// A log in objects has these. Log.mu guards the sizes.
+	firstSlot   uint64
+	objectSizes []int64
 }
 
 // group is the records that are committed together.
@@ -105,52 +111,20 @@ type group struct {
 
 type span struct{ start, end int }
 
-// Create starts a log in dir, which it makes if need be. If dir already holds
-// anything, the error matches fs.ErrExist. Other errors can leave an empty log,
-// for Remove to clear. The id must be given again to read the log.
-func Create(fs volume.FS, dir, id string, opts Options) (*Log, error) {
-	var s salt
-	_, _ = rand.Read(s[:]) // never fails
-	l, err := create(logDir{guard.FS(fs), filepath.Clean(dir), id}, s, opts)
-	if err != nil {
-		return nil, fmt.Errorf("create log %s: %w", dir, err)
-	}
-	return l, nil
-}
-
-func create(d logDir, s salt, opts Options) (*Log, error) {
+// newLog returns a log that has no medium yet.
+func newLog(name, id string, shared bool, opts Options) (*Log, error) {
 	if opts.SegmentBytes < 0 {
 		return nil, fmt.Errorf("the segment size %d is negative", opts.SegmentBytes)
 	}
 	opts.SegmentBytes = cmp.Or(opts.SegmentBytes, defaultSegmentBytes)
-	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("log", d.id)
-	if err := d.fs.MkdirAll(d.path); err != nil {
-		return nil, err
-	}
-	entries, err := d.fs.ReadDir(d.path)
-	if err != nil {
-		return nil, err
-	}
-	if slices.ContainsFunc(entries, func(e volume.DirEntry) bool { return e.Name != rangeTempName }) {
-		return nil, fmt.Errorf("the directory is not empty: %w", os.ErrExist)
-	}
-
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("log", id)
 	l := &Log{
-		dir: d, opts: opts, seed: idSeed(d.id),
+		name: name, shared: shared, opts: opts, seed: idSeed(id),
 		wakeWriter:  make(chan struct{}, 1),
 		wakeJanitor: make(chan struct{}, 1),
 		done:        make(chan struct{}),
 	}
 	l.oldest.Store(1)
-	if l.rangeFile, err = createRangeFile(d, s); err != nil {
-		return nil, err
-	}
-	w := newWriter(l)
-	if err := w.roll(); err != nil {
-		w.abandon()
-		return nil, errors.Join(err, l.rangeFile.file.Close())
-	}
-	go l.run(w)
 	return l, nil
 }
 
@@ -163,8 +137,8 @@ func (l *Log) run(w *writer) {
 	err := w.run()
 	close(stop)
 	janitor.Wait()
-	if err := errors.Join(err, l.rangeFile.syncWatermark(), l.rangeFile.file.Close()); err != nil {
-		l.closeErr = fmt.Errorf("close log %s: %w", l.dir.path, err)
+	if err := errors.Join(err, l.medium.close()); err != nil {
+		l.closeErr = fmt.Errorf("close log %s: %w", l.name, err)
 	}
 }
 

@@ -33,7 +33,7 @@ func TestRecordsOfEverySize(t *testing.T) {
 	}
 	must(t, l.Close(t.Context()))
 	wantRecords(t, disk.Crash(0), want...)
-	if size, err := Size(disk, testDir); err != nil || size < l.Stats().LiveBytes || size > l.Stats().LiveBytes+4*4096+rangeFileBytes {
+	if size, err := InDir(disk, testDir, testID, false).Size(t.Context()); err != nil || size < l.Stats().LiveBytes || size > l.Stats().LiveBytes+4*4096+rangeFileBytes {
 		t.Fatalf("Size is %d, %v, with %+v", size, err, l.Stats())
 	}
 }
@@ -50,10 +50,10 @@ func TestRefusals(t *testing.T) {
 	if _, err := l.Append(t.Context(), atSync, half, half); err == nil || !strings.Contains(err.Error(), "limit") {
 		t.Errorf("oversized record: %v", err)
 	}
-	if _, err := Create(disk, testDir, testID, Options{}); !errors.Is(err, os.ErrExist) {
+	if _, err := InDir(disk, testDir, testID, false).Create(t.Context(), Options{}); !errors.Is(err, os.ErrExist) {
 		t.Errorf("second Create: %v", err)
 	}
-	if _, err := Create(disk, "/other", testID, Options{SegmentBytes: -1}); err == nil {
+	if _, err := InDir(disk, "/other", testID, false).Create(t.Context(), Options{SegmentBytes: -1}); err == nil {
 		t.Error("a negative segment size is accepted")
 	}
 	must(t, l.Close(t.Context()))
@@ -64,7 +64,7 @@ func TestRefusals(t *testing.T) {
 	wantRecords(t, disk.Crash(0), "kept")
 
 	store(t, disk, testDir+"/notes", []byte("mine"))
-	if err := Remove(disk, testDir); err == nil || string(load(t, disk, testDir+"/notes")) != "mine" {
+	if err := InDir(disk, testDir, testID, false).Remove(t.Context()); err == nil || string(load(t, disk, testDir+"/notes")) != "mine" {
 		t.Errorf("Remove beside another's file: %v", err)
 	}
 }
@@ -189,7 +189,7 @@ func TestPrewritingSparesBulkWrites(t *testing.T) {
 func TestConcurrentWritersOnARealDisk(t *testing.T) {
 	const writers, each = 8, 60
 	dir := t.TempDir() + "/log"
-	l, err := Create(volume.Local(), dir, testID, Options{SegmentBytes: 16 << 10})
+	l, err := InDir(volume.Local(), dir, testID, false).Create(t.Context(), Options{SegmentBytes: 16 << 10})
 	must(t, err)
 	var wg sync.WaitGroup
 	for w := range writers {
@@ -212,7 +212,7 @@ func TestConcurrentWritersOnARealDisk(t *testing.T) {
 	wg.Wait()
 	must(t, l.Close(t.Context()))
 	next := map[byte]int{}
-	must(t, Replay(t.Context(), volume.Local(), dir, testID, func(p []byte) error {
+	must(t, replay(t.Context(), volume.Local(), dir, testID, func(p []byte) error {
 		i := int(p[1])
 		if want, seen := next[p[0]]; seen && i != want || !seen && i > each/2 || string(p[2:]) != string(payload(i, 300)) {
 			return fmt.Errorf("writer %d: got record %d, want %d", p[0], i, want)
@@ -225,7 +225,7 @@ func TestConcurrentWritersOnARealDisk(t *testing.T) {
 			t.Errorf("writer %d ends at %d", w, next[w])
 		}
 	}
-	must(t, Remove(volume.Local(), dir))
+	must(t, InDir(volume.Local(), dir, testID, false).Remove(t.Context()))
 	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
 		t.Fatalf("after Remove: %v", err)
 	}

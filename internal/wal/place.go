@@ -3,16 +3,13 @@ package wal
 import (
 	"context"
 	"errors"
-	"path/filepath"
-
-	"tabletd/internal/guard"
-	"tabletd/volume"
 )
 
 // ErrFenced is the cause when another server has ended a log. It is final.
 var ErrFenced = errors.New("the write-ahead log is fenced: another server has taken over")
 
-// End is where a fence found a log to end. The zero End is wherever it does end.
+// End is where a fence found a log to end: an offset in a segment, or the slot of
+// an object and no offset. The zero End is wherever it does end.
 type End struct {
 	Segment uint64
 	Offset  int64
@@ -28,7 +25,7 @@ type Place interface {
 	Create(ctx context.Context, opts Options) (*Log, error)
 	// Fence stops the log's writer for good, and returns an End past which it can
 	// acknowledge no sync. Two calls may return different Ends. A place that is
-	// not shared has no fence, and returns the zero End.
+	// not shared has no fence. It returns the zero End, as does one without a log.
 	Fence(ctx context.Context) (End, error)
 	// Replay calls fn with each record up to end, in order. The payload is valid
 	// during the call. Damage ends it with a *DamageError. The zero End is for a log
@@ -43,36 +40,4 @@ type Place interface {
 	// EndedFiles lists the files of a copy that ends at end. Damage is copied as it
 	// is, so that a salvage can do with the copy what it could with the log.
 	EndedFiles(ctx context.Context, end End) ([]CopyFile, error)
-}
-
-// InDir is a log in a directory, which other servers can reach if it is shared.
-// The id must be the same to write the log and to read it.
-func InDir(fs volume.FS, dir, id string, shared bool) Place {
-	return dirPlace{logDir{guard.FS(fs), filepath.Clean(dir), id}, shared}
-}
-
-// InObjects is a log in the objects of a volume under prefix, which names a directory.
-func InObjects(v volume.Volume, prefix, id string) Place { return nil }
-
-type dirPlace struct {
-	logDir
-	shared bool
-}
-
-func (d dirPlace) Create(_ context.Context, opts Options) (*Log, error) {
-	return Create(d.fs, d.path, d.id, opts)
-}
-
-func (d dirPlace) Fence(context.Context) (End, error) { return End{}, nil }
-
-func (d dirPlace) Replay(ctx context.Context, _ End, fn func([]byte) error) error {
-	return Replay(ctx, d.fs, d.path, d.id, fn)
-}
-
-func (d dirPlace) Size(context.Context) (int64, error) { return Size(d.fs, d.path) }
-
-func (d dirPlace) Remove(context.Context) error { return Remove(d.fs, d.path) }
-
-func (d dirPlace) EndedFiles(context.Context, End) ([]CopyFile, error) {
-	return EndedFiles(d.fs, d.path, d.id)
 }

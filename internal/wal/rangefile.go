@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"tabletd/volume"
 )
@@ -21,6 +20,8 @@ const (
 // last+1. Neither number ever falls.
 type liveRange struct{ oldest, last uint64 }
 
+func (r liveRange) has(number uint64) bool { return r.oldest <= number && number <= r.last }
+
 // rangeFile stores the live range and the watermark. It is only overwritten in
 // place, which needs no free space.
 type rangeFile struct {
@@ -28,7 +29,8 @@ type rangeFile struct {
 	id   string
 	salt salt
 
-	mu   sync.Mutex
+	// turn is a lock on which, unlike a mutex, testing/synctest sees a goroutine wait.
+	turn chan struct{}
 	live liveRange // what a failed update tried to store is part of the next
 	slot int64     // the one to write next; the other is known to be good
 }
@@ -36,7 +38,7 @@ type rangeFile struct {
 // createRangeFile stores an empty range. The file appears whole, and before any
 // segment, so segments without it are damage.
 func createRangeFile(d logDir, s salt) (*rangeFile, error) {
-	r := &rangeFile{id: d.id, salt: s, live: liveRange{oldest: 1}}
+	r := &rangeFile{id: d.id, salt: s, turn: make(chan struct{}, 1), live: liveRange{oldest: 1}}
 	image := make([]byte, rangeFileBytes)
 	copy(image, r.encodeSlot())
 	copy(image[pageBytes:], r.encodeSlot())
@@ -68,8 +70,8 @@ func (r *rangeFile) encodeSlot() []byte {
 // advance raises either end of the range. It stores both slots, one after the
 // other: were they to alternate, damage to the newer would hide a segment.
 func (r *rangeFile) advance(to liveRange) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.turn <- struct{}{}
+	defer func() { <-r.turn }()
 	r.live = liveRange{max(r.live.oldest, to.oldest), max(r.live.last, to.last)}
 	for range 2 {
 		if err := writeAndSync(r.file, r.encodeSlot(), r.slot*pageBytes); err != nil {
@@ -90,8 +92,8 @@ func (r *rangeFile) setWatermark(segment uint64, synced int64) error {
 
 func (r *rangeFile) syncWatermark() error {
 	// A failure is reported to one sync only, and must not be taken from advance.
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.turn <- struct{}{}
+	defer func() { <-r.turn }()
 	return r.file.Sync()
 }
 
@@ -136,4 +138,14 @@ func decodeRangeFile(image []byte, id string) (rangeState, error) {
 		state.watermark = b
 	}
 	return state, nil
+}
+
+// rangeOfCopy is the range file of a copy whose last segment ends at end.
+func rangeOfCopy(id string, s salt, live liveRange, end int64) CopyFile {
+	image := make([]byte, rangeFileBytes)
+	slot := block{s, live.oldest, live.last}.encode(slotMagic, id)
+	copy(image, slot)
+	copy(image[pageBytes:], slot)
+	copy(image[watermarkOffset:], block{s, live.last, uint64(end)}.encode(watermarkMagic, id))
+	return CopyFile{Name: rangeName, Size: rangeFileBytes, Contents: image}
 }

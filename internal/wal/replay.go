@@ -24,16 +24,7 @@ func (e *DamageError) Error() string {
 	return fmt.Sprintf("the log is damaged: %s at offset %d: %s", e.File, e.Offset, e.Reason)
 }
 
-// Replay calls fn with each record of a log that is no longer being written, in
-// order. The payload is valid during the call. A torn tail is left out; damage
-// ends the replay with a *DamageError. A record is made durable before it is
-// delivered, so that two replays agree. A log that does not exist, or that Create
-// never got to start, is an error that matches fs.ErrNotExist.
-func Replay(ctx context.Context, fs volume.FS, dir, id string, fn func(payload []byte) error) error {
-	return newPass(replaying, fs, dir, id, fn).run(ctx)
-}
-
-// Verify is Replay, but writes and syncs nothing.
+// Verify is [Place.Replay] of a directory to the zero End, but writes and syncs nothing.
 func Verify(ctx context.Context, fs volume.FS, dir, id string, fn func(payload []byte) error) error {
 	return newPass(verifying, fs, dir, id, fn).run(ctx)
 }
@@ -51,6 +42,7 @@ type pass struct {
 	mode    passMode
 	dir     logDir
 	deliver func(payload []byte) error
+	end     End
 
 	state  rangeState
 	window []byte // handed from one segment's reader to the next
@@ -71,9 +63,19 @@ func (p *pass) damage(loss Loss) error {
 }
 
 func (p *pass) run(ctx context.Context) error {
-	numbers, err := p.findSegments()
+	entries, err := p.list()
 	if err != nil {
 		return err
+	}
+	if holdsObjects(entries) {
+		return p.readCopiedObjects(ctx, entries)
+	}
+	numbers, err := p.findSegments(entries)
+	if err != nil {
+		return err
+	}
+	if p.end != (End{}) {
+		return p.readToEnd(ctx)
 	}
 	live := p.state.live
 	expected := live.oldest
@@ -92,12 +94,16 @@ func (p *pass) run(ctx context.Context) error {
 	return p.reportMissing(expected, live.last+1)
 }
 
-// findSegments reads the range, and returns the numbers of all segment files.
-func (p *pass) findSegments() ([]uint64, error) {
+func (p *pass) list() ([]volume.DirEntry, error) {
 	entries, err := p.dir.fs.ReadDir(p.dir.path)
 	if err != nil {
 		return nil, fmt.Errorf("read log: %w", err)
 	}
+	return entries, nil
+}
+
+// findSegments reads the range, and returns the numbers of all segment files.
+func (p *pass) findSegments(entries []volume.DirEntry) ([]uint64, error) {
 	var numbers []uint64
 	for _, e := range entries {
 		if number, ok := parseSegmentName(e.Name); ok {
@@ -183,10 +189,10 @@ func (p *pass) readHeader(number uint64) (h block, flaw string, err error) {
 	return h, "", nil
 }
 
-// statedEnd returns where a segment's successor says it ends, or zero.
+// statedEnd returns where a segment's successor or the pass's End says it ends, or zero.
 func (p *pass) statedEnd(number uint64) (int64, error) {
 	if number == p.state.live.last {
-		return 0, nil
+		return p.end.Offset, nil
 	}
 	h, flaw, err := p.readHeader(number + 1)
 	if flaw != "" && p.mode != salvaging { // which reports it on getting there
@@ -213,10 +219,7 @@ func (p *pass) readSegment(ctx context.Context, number uint64) error {
 		return err
 	}
 	defer func() { _ = f.Close() }() // only read
-	r := &segmentReader{
-		file: f, path: path, size: size, window: p.window[:0],
-		key: newSegmentKey(p.dir.id, p.state.salt, number), seed: idSeed(p.dir.id),
-	}
+	r := p.newReader(f, path, size, number)
 	defer func() { p.window = r.window }()
 	if end > 0 {
 		return p.readRecords(ctx, r, end)
@@ -234,6 +237,13 @@ func (p *pass) readSegment(ctx context.Context, number uint64) error {
 		p.losses = append(p.losses, patchy.lossesFrom(end)...)
 	}
 	return err
+}
+
+func (p *pass) newReader(f io.ReaderAt, path string, size int64, number uint64) *segmentReader {
+	return &segmentReader{
+		file: f, path: path, size: size, window: p.window[:0],
+		key: newSegmentKey(p.dir.id, p.state.salt, number), seed: idSeed(p.dir.id),
+	}
 }
 
 // readRecords delivers a segment's records. All up to end must be intact.
@@ -269,11 +279,11 @@ func (p *pass) readRecords(ctx context.Context, r *segmentReader, end int64) err
 	return nil
 }
 
-// settle makes the last segment durable up to end, and seals it there. What
-// nothing vouches for is written again first: after a failed sync the kernel can
-// hold pages that it serves to readers but will never write.
-func (p *pass) settle(r *segmentReader, number uint64, vouched, end int64) error {
-	err := p.overwrite(r.path, func(f volume.File) error {
+// rewrite makes a segment durable up to end. What nothing vouches for is written
+// again first: after a failed sync the kernel can hold pages that it serves to
+// readers but will never write.
+func (p *pass) rewrite(r *segmentReader, vouched, end int64) error {
+	return p.overwrite(r.path, func(f volume.File) error {
 		for offset := vouched; offset < end; {
 			in, err := r.peek(offset, 1)
 			if err != nil {
@@ -287,7 +297,11 @@ func (p *pass) settle(r *segmentReader, number uint64, vouched, end int64) error
 		}
 		return f.Sync()
 	})
-	if err != nil {
+}
+
+// settle makes the last segment durable up to end, and seals it there.
+func (p *pass) settle(r *segmentReader, number uint64, vouched, end int64) error {
+	if err := p.rewrite(r, vouched, end); err != nil {
 		return err
 	}
 	return p.overwrite(p.dir.rangePath(), func(f volume.File) error {
@@ -297,7 +311,8 @@ func (p *pass) settle(r *segmentReader, number uint64, vouched, end int64) error
 }
 
 func (p *pass) overwrite(path string, write func(volume.File) error) error {
-	f, err := p.dir.fs.OpenFile(path, os.O_WRONLY)
+	// Without O_SYNC an NFS client writes whole pages, and so over what others put there.
+	f, err := p.dir.fs.OpenFile(path, os.O_WRONLY|os.O_SYNC)
 	if err == nil {
 		err = errors.Join(write(f), f.Close())
 	}

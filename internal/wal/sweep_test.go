@@ -53,7 +53,7 @@ func (m *model) check(what string, disk *faultfs.Mem, killed bool) []string {
 	fail := func(format string, args ...any) {
 		m.t.Errorf("%s, %s at step %d: %s", m.name, what, m.step, fmt.Sprintf(format, args...))
 	}
-	got, err := collect(Replay, disk)
+	got, err := collect(replay, disk)
 	if err != nil && (m.created || !errors.Is(err, os.ErrNotExist)) {
 		fail("%v", err)
 	}
@@ -169,7 +169,7 @@ func runModel(t *testing.T, name string, seed uint64, plan func(step int) (fault
 			fault.Stall = m.gate
 			return fault
 		})
-		if l, err := Create(fs, testDir, testID, Options{SegmentBytes: 2048}); err == nil {
+		if l, err := InDir(fs, testDir, testID, false).Create(t.Context(), Options{SegmentBytes: 2048}); err == nil {
 			m.locked(func() { m.created = true })
 			m.play(l, rand.New(rand.NewPCG(seed, 0)))
 		}
@@ -283,7 +283,7 @@ func TestFaultAtEveryStepOfReplay(t *testing.T) {
 	}
 	var got []string
 	sweep(disk.Clone(), func(fs *faultfs.FS) (err error) {
-		got, err = collect(Replay, fs)
+		got, err = collect(replay, fs)
 		return err
 	}, func(name string, disk *faultfs.Mem, err error) {
 		var damage *DamageError
@@ -300,16 +300,16 @@ func TestFaultAtEveryStepOfReplay(t *testing.T) {
 
 func TestFaultAtEveryStepOfRemove(t *testing.T) {
 	disk, records := sample(t, true)
-	sweep(disk, func(fs *faultfs.FS) error { return Remove(fs, testDir) }, func(name string, disk *faultfs.Mem, failure error) {
+	sweep(disk, func(fs *faultfs.FS) error { return InDir(fs, testDir, testID, false).Remove(t.Context()) }, func(name string, disk *faultfs.Mem, failure error) {
 		for seed := range uint64(4) {
 			crashed := disk.Crash(seed)
 			if got, err := collect(Verify, crashed); err == nil && len(got) != len(records) {
 				t.Fatalf("%s, seed %d: a part of the log passes for all of it", name, seed)
 			}
 			if failure != nil {
-				must(t, Remove(crashed, testDir))
+				must(t, InDir(crashed, testDir, testID, false).Remove(t.Context()))
 			}
-			if _, err := Size(crashed.Crash(seed), testDir); !errors.Is(err, os.ErrNotExist) {
+			if _, err := InDir(crashed.Crash(seed), testDir, testID, false).Size(t.Context()); !errors.Is(err, os.ErrNotExist) {
 				t.Fatalf("%s, seed %d: after Remove, Size gives %v", name, seed, err)
 			}
 		}

@@ -1,16 +1,14 @@
 package wal
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"time"
 )
 
 const (
-	// Records that asked for no sync get one after this long, or this many bytes.
-	backgroundSyncDelay = time.Second
-	backgroundSyncBytes = 4 << 20
-
 	minRepairDelay = 10 * time.Millisecond
 	maxRepairDelay = 500 * time.Millisecond
 
@@ -21,7 +19,6 @@ const (
 // writer is the state of the goroutine that commits groups.
 type writer struct {
 	log *Log
-	seg segment
 
 	// carry holds the records that are acknowledged but not synced. After a
 	// failed sync their copy in the file cannot be trusted.
@@ -32,8 +29,6 @@ type writer struct {
 	broken       error         // Log.mu.broken, readable without the lock
 	repairDelay  time.Duration // zero if a sync has succeeded since the last failure
 	owesGoodNews bool          // a failure was logged, and its repair not yet
-
-	meanSyncBytes int64 // a moving average
 }
 
 func newWriter(l *Log) *writer {
@@ -57,9 +52,7 @@ func (w *writer) run() error {
 		g, closing := l.takePendingLocked(), l.mu.closing
 		l.mu.Unlock()
 		if g != nil {
-			if err := w.commit(g); err != nil {
-				w.fail(g, err)
-			}
+			w.commit(g)
 			w.finish(g)
 			if g.committed < smallSyncBytes {
 				runtime.Gosched() // lets the callers just woken join the next group
@@ -68,97 +61,43 @@ func (w *writer) run() error {
 		if closing {
 			w.repairDelay = 0 // there is no later chance
 			w.catchUp()
-			w.seg.close()
 			return w.broken
 		}
 	}
 }
 
+func (w *writer) commit(g *group) {
+	err := ErrFenced
+	if !w.log.fenced.Load() {
+		err = w.log.medium.commit(g)
+	}
+	if err != nil {
+		w.fail(g, err)
+	}
+}
+
 // catchUp does what no caller waits for: a repair or a background sync.
 func (w *writer) catchUp() {
+	if errors.Is(w.broken, ErrFenced) {
+		return
+	}
 	if w.broken != nil {
 		if err := w.repair(); err != nil {
 			w.refuseWrites(err)
 		}
-	} else if err := w.sync(); err != nil {
+	} else if err := w.log.medium.sync(); err != nil {
 		w.fail(&group{}, err)
 	}
 }
 
-// commit writes a group, over as many segments as it takes.
-func (w *writer) commit(g *group) error {
-	for {
-		rest := g.records[g.committed:]
-		n := w.seg.fit(rest, w.log.opts.SegmentBytes)
-		w.placeCopies(g, n)
-		if err := w.write(rest[:n]); err != nil {
-			return err
-		}
-		fits := n == len(rest)
-		if fits && !g.wantSync && len(w.carry)+n < backgroundSyncBytes {
-			if len(w.carry) == 0 {
-				w.timer.Reset(backgroundSyncDelay)
-			}
-			w.carry = append(w.carry, rest...)
-		} else if err := w.sync(); err != nil {
-			return err
-		}
-		g.committed += n
-		if fits {
-			return nil
-		}
-		if err := w.roll(); err != nil {
-			return err
-		}
-	}
-}
-
-func (w *writer) write(records []byte) error {
-	if len(records) == 0 {
-		return nil
-	}
-	if err := w.seg.write(records); err != nil {
-		return err
-	}
-	w.countLive(int64(len(records)))
-	return nil
-}
-
-func (w *writer) countLive(bytes int64) {
-	w.seg.live.recordBytes.Add(bytes)
-	w.log.liveBytes.Add(bytes)
-}
-
-func (w *writer) sync() error {
-	unsynced := w.seg.written - w.seg.synced
-	if unsynced == 0 {
-		return nil
-	}
-	w.meanSyncBytes += (unsynced - w.meanSyncBytes) / 8
-	if max(unsynced, w.meanSyncBytes) < smallSyncBytes {
-		if err := w.seg.prewrite(w.log.opts.SegmentBytes); err != nil {
-			return err
-		}
-	}
-	if err := w.seg.sync(); err != nil {
-		return err
-	}
-	w.timer.Stop()
-	w.carry, w.repairDelay = reusable(w.carry), 0
-	w.noteSynced()
-	return nil
-}
-
-// noteSynced moves the watermark. It comes before the acknowledgement, so that
-// after a kill every acknowledged sync is vouched for.
-func (w *writer) noteSynced() {
-	l := w.log
-	l.syncs.Add(1)
-	if err := l.rangeFile.setWatermark(w.seg.number, w.seg.synced); err != nil {
-		l.noteFailure("cannot write the log's watermark", err) // the records are safe without it
-	} else if !l.watermarkDirty.Swap(true) {
-		nudge(l.wakeJanitor)
-	}
+// addSegment makes s the current segment.
+func (l *Log) addSegment(s *liveSegment) {
+	l.mu.Lock()
+	l.mu.segments = append(l.mu.segments, s)
+	l.extendCopiesLocked(s)
+	l.current.Store(s.number)
+	l.mu.Unlock()
+	nudge(l.wakeJanitor)
 }
 
 // finish tells a group's waiters, and keeps its buffer for another group.
@@ -183,10 +122,10 @@ func reusable(buffer []byte) []byte {
 // fail gives up the current segment and what is not committed of g. It tries one
 // repair before g's waiters hear, so that a passing fault costs no other write.
 func (w *writer) fail(g *group, cause error) {
-	w.abandon()
+	w.log.medium.abandon()
 	w.reject(g, w.describe(cause))
-	if w.repairDelay > 0 {
-		// The last repair did not help: do not start a segment for every write.
+	// If the last repair did not help, do not start a segment for every write.
+	if w.repairDelay > 0 || errors.Is(cause, ErrFenced) || errors.Is(cause, errGaveUp) {
 		w.refuseWrites(cause)
 		return
 	}
@@ -222,25 +161,24 @@ func (w *writer) refuseWrites(cause error) {
 		w.reject(g, w.broken)
 		w.finish(g)
 	}
+	if errors.Is(cause, ErrFenced) {
+		w.timer.Stop()
+		return
+	}
 	w.repairDelay = min(max(2*w.repairDelay, minRepairDelay), maxRepairDelay)
 	w.timer.Reset(w.repairDelay)
 	nudge(l.wakeJanitor)
 }
 
-// repair moves from an abandoned segment to a new one.
+// repair cuts off what failed, and takes writes again.
 func (w *writer) repair() error {
 	l := w.log
-	// While the range cannot be stored, more segments would only pile up.
-	if !w.seg.published {
-		if err := w.publish(); err != nil {
-			return err
-		}
-	}
-	if err := w.roll(); err != nil {
-		w.abandon()
+	if err := l.checkFence(context.Background()); err != nil {
 		return err
 	}
-	w.seg.frugal = true
+	if err := l.medium.resume(); err != nil {
+		return err
+	}
 	w.timer.Stop()
 	w.broken = nil
 	l.mu.Lock()
@@ -248,13 +186,13 @@ func (w *writer) repair() error {
 	l.mu.Unlock()
 	if w.owesGoodNews {
 		w.owesGoodNews = false
-		l.opts.Logger.Info("the log goes on in a new segment", "segment", w.seg.number)
+		l.opts.Logger.Info("the log goes on in a new segment", "segment", l.current.Load())
 	}
 	return nil
 }
 
 func (w *writer) describe(cause error) error {
-	return fmt.Errorf("write-ahead log %s: %w", w.log.dir.path, cause)
+	return fmt.Errorf("write-ahead log %s: %w", w.log.name, cause)
 }
 
 func (w *writer) noteFailure(cause error) {
