@@ -73,8 +73,8 @@ func raiseStoreSummary(t *testing.T, dir string) {
 
 func raiseLogPayload(t *testing.T, dir string) {
 	dir = filepath.Join(dir, "wal", fixtureRun)
-	must(t, wal.Remove(volume.Local(), dir))
-	log := result(wal.Create(volume.Local(), dir, fixtureRun, wal.Options{})).of(t)
+	must(t, wal.InDir(volume.Local(), dir, fixtureRun, false).Remove(t.Context()))
+	log := result(wal.InDir(volume.Local(), dir, fixtureRun, false).Create(t.Context(), wal.Options{})).of(t)
 	must(t, errorOf(log.Append(t.Context(), cell.DurabilitySync, []byte{2}, []byte("unheard of"))))
 	must(t, log.Close(t.Context()))
 }

@@ -186,7 +186,7 @@ func (in *instance) recovery(t *catalog.Tablet, writes []*write) Recovery {
 // renames the log is missing, and the next salvage reads the one set aside.
 func (in *instance) replace(ctx context.Context, repair LogRepair) error {
 	l, building := repair.log, repair.Path+buildingMark
-	if err := wal.Remove(in.FS, building); err != nil {
+	if err := wal.InDir(in.FS, building, string(l.id), false).Remove(ctx); err != nil {
 		return err
 	}
 	if err := in.build(ctx, building, l); err != nil {
@@ -201,7 +201,7 @@ func (in *instance) replace(ctx context.Context, repair LogRepair) error {
 }
 
 func (in *instance) build(ctx context.Context, dir string, l *listedLog) error {
-	log, err := wal.Create(in.FS, dir, string(l.id), wal.Options{})
+	log, err := wal.InDir(in.FS, dir, string(l.id), false).Create(ctx, wal.Options{})
 	if err != nil {
 		return err
 	}

@@ -143,8 +143,9 @@ func TestSalvageOrdersAndLeavesOutRepeats(t *testing.T) {
 	r := seeded(t)
 	r.Shuffle(len(payloads), func(i, j int) { payloads[i], payloads[j] = payloads[j], payloads[i] })
 
-	must(t, wal.Remove(d.Mem, logs[0]))
-	log, err := wal.Create(d.Mem, logs[0], filepath.Base(logs[0]), wal.Options{})
+	place := wal.InDir(d.Mem, logs[0], filepath.Base(logs[0]), false)
+	must(t, place.Remove(t.Context()))
+	log, err := place.Create(t.Context(), wal.Options{})
 	must(t, err)
 	for _, p := range payloads {
 		_, err := log.Append(t.Context(), cell.DurabilityLog, p, nil)

@@ -109,8 +109,10 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	if s.run, err = s.beginRun(ctx, o.Member); err != nil {
 		return nil, fmt.Errorf("record the server's start: %w", err)
 	}
+	_, holdAt := logLimits(&limits)
 	s.log, err = o.Volumes.Log.Log(s.run).Create(ctx, wal.Options{
 		SegmentBytes: limits.LogSegmentBytes,
+		LimitBytes:   holdAt,
 		Logger:       s.logger,
 		OnRoll:       func() { s.budget.freed.Notify(); s.budget.press() },
 	})
