@@ -13,7 +13,7 @@ import (
 )
 
 // errNoAnswer says that another server may or may not have run a call.
-var errNoAnswer = errors.New("no answer")
+var errNoAnswer = errors.New("a forwarded call got no answer")
 
 // methods has what registers each one's handler.
 var methods []func(*Host)
@@ -39,13 +39,13 @@ type envelope[T any] struct {
 	// Version is that of the caller's catalog.
 	Version catalog.Version `json:"version,omitempty"`
 	Error   *wireError      `json:"error,omitempty"`
-	Message *T              `json:"message,omitempty"`
+	Message T               `json:"message"`
 }
 
 func (e envelope[T]) appendTo(dst []byte) ([]byte, error) {
 	header, err := json.Marshal(e)
 	dst = append(binary.AppendUvarint(dst, uint64(len(header))), header...)
-	if b, ok := any(e.Message).(bulky); ok && e.Message != nil {
+	if b, ok := any(&e.Message).(bulky); ok {
 		dst = b.appendBulk(dst)
 	}
 	return dst, err
@@ -57,11 +57,10 @@ func (e *envelope[T]) parse(b []byte) error {
 		return errors.New("a message from another server is cut short")
 	}
 	header, bulk := b[n:n+int(size)], b[n+int(size):]
-	e.Message = new(T)
 	if err := json.Unmarshal(header, e); err != nil || e.Error != nil {
 		return err
 	}
-	if b, ok := any(e.Message).(bulky); ok {
+	if b, ok := any(&e.Message).(bulky); ok {
 		return b.parseBulk(bulk)
 	}
 	return nil
@@ -76,7 +75,7 @@ func newMethod[Request, Reply any](name string, serve func(*Host, context.Contex
 			if err != nil {
 				return envelope[Reply]{Error: packError(err)}.appendTo(nil)
 			}
-			return envelope[Reply]{Message: &reply}.appendTo(nil)
+			return envelope[Reply]{Message: reply}.appendTo(nil)
 		})
 	})
 	return m
@@ -95,10 +94,10 @@ func (m *method[Request, Reply]) answer(ctx context.Context, h *Host, request []
 	if err := h.catalog.Reach(ctx, e.Version); err != nil {
 		return reply, fmt.Errorf("%w: %w", peer.ErrNotSent, err)
 	}
-	if r, ok := any(e.Message).(interface{ free() }); ok {
+	if r, ok := any(&e.Message).(interface{ free() }); ok {
 		defer r.free()
 	}
-	return m.serve(h, ctx, e.Message)
+	return m.serve(h, ctx, &e.Message)
 }
 
 // call runs the method on a member, which may be this one. Its own errors keep
@@ -109,7 +108,7 @@ func (m *method[Request, Reply]) call(ctx context.Context, h *Host, to *catalog.
 	}
 	buffer := buffers.Get().(*[]byte)
 	defer recycle(buffer)
-	if *buffer, err = (envelope[Request]{Version: h.catalog.Version(), Message: request}).appendTo((*buffer)[:0]); err != nil {
+	if *buffer, err = (envelope[Request]{Version: h.catalog.Version(), Message: *request}).appendTo((*buffer)[:0]); err != nil {
 		return reply, err
 	}
 	h.counts.forwarded.Add(1)
@@ -119,13 +118,13 @@ func (m *method[Request, Reply]) call(ctx context.Context, h *Host, to *catalog.
 		err = e.parse(answer)
 	}
 	if err == nil {
-		return *e.Message, e.Error.unpack()
+		return e.Message, e.Error.unpack()
 	}
 	h.counts.forwardsFailed.Add(1)
-	if errors.Is(err, peer.ErrNotSent) {
-		return reply, fmt.Errorf("the server at %s: %w", to.Address, err)
+	if !errors.Is(err, peer.ErrNotSent) {
+		err = fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
-	return reply, fmt.Errorf("%w from the server at %s: %w", errNoAnswer, to.Address, err)
+	return reply, err
 }
 
 // do is call for a caller that wants no reply.

@@ -78,7 +78,7 @@ func (h *Host) followMembers(ctx context.Context) {
 func (h *Host) send(ctx context.Context, to *catalog.Member, method string, request []byte) ([]byte, error) {
 	member, live := h.whileMember(to.Run)
 	if !live {
-		return nil, fmt.Errorf("%w: %w", peer.ErrNotSent, errLeft)
+		return nil, fmt.Errorf("server %s: %w: %w", to.Address, peer.ErrNotSent, errLeft)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
