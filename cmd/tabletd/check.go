@@ -67,12 +67,13 @@ func (c *checkCommand) Run(ctx context.Context, out io.Writer) error {
 }
 
 var repairs = map[offline.Kind]string{
-	offline.DamagedCatalog: "For the catalog: check --data-dir, or restore the directory from a copy. Salvage cannot rebuild a catalog.",
-	offline.MissingVolume:  "For a volume: mount it, and give the server's --config or --set. If it is gone for good: tabletd salvage --drop-file NAME --drop-log ID",
-	offline.MissingFile:    "For a file: put back a copy, or give up its cells with: tabletd salvage --drop-file NAME",
-	offline.DamagedFile:    "For a file: put back a copy, or give up its cells with: tabletd salvage --drop-file NAME",
-	offline.DamagedLog:     "For a log: see what can be recovered with: tabletd salvage --dry-run",
-	offline.Unreadable:     "What is unreadable may be intact: remove the cause, and check again.",
+	offline.DamagedCatalog:   "For the catalog: check --data-dir, or restore the directory from a copy. Salvage cannot rebuild a catalog.",
+	offline.MissingVolume:    "For a volume: mount it, and give the server's --config or --set. If it is gone for good: tabletd salvage --drop-file NAME --drop-log ID",
+	offline.MissingFile:      "For a file: put back a copy, or give up its cells with: tabletd salvage --drop-file NAME",
+	offline.DamagedFile:      "For a file: put back a copy, or give up its cells with: tabletd salvage --drop-file NAME",
+	offline.DamagedLog:       "For a log: see what can be recovered with: tabletd salvage --dry-run",
+	offline.DamagedObjectLog: "For a log in an object store, which salvage cannot repair: put back its objects. Or move the rest away, and give up its writes with: tabletd salvage --drop-log ID",
+	offline.Unreadable:       "What is unreadable may be intact: remove the cause, and check again.",
 }
 
 func repairsFor(problems []offline.Problem) (advice []string) {

@@ -39,7 +39,7 @@ func has(fsys volume.FS, dir, name string) (bool, error) {
 // be read is reported by the steps that need it.
 func (d *Dir) checkEmbedded() error {
 	if mark, err := readMarker(d.FS, d.Path); err == nil && mark.Private {
-		return fmt.Errorf("data directory %s: %w; only `tabletd serve` with --etcd and --instance can use it", d.Path, ErrClustered)
+		return fmt.Errorf("data directory %s: %w; start it with --etcd and --instance. The commands for a stopped server need an embedded catalog, and cannot work on it", d.Path, ErrClustered)
 	}
 	if migrating, _ := has(d.FS, d.Path, migratingDir); migrating {
 		return fmt.Errorf("data directory %s: %w", d.Path, ErrMigrating)

@@ -2,9 +2,12 @@ package datadir
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"tabletd/internal/catalog"
@@ -137,4 +140,28 @@ func (v *Volume) Files(ctx context.Context) (names []string, err error) {
 		}
 	}
 	return names, nil
+}
+
+// Logs lists what is in the volume's directory of logs. In an object store it
+// leaves out a log of which only the fence is left.
+func (v *Volume) Logs(ctx context.Context) (runs []catalog.RunID, err error) {
+	if v.Dir != "" {
+		entries, err := v.fs.ReadDir(v.LogsDir())
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, nil
+		}
+		for _, e := range entries {
+			runs = append(runs, catalog.RunID(e.Name))
+		}
+		return runs, err
+	}
+	objects, err := v.List(ctx, logsDir)
+	for _, o := range objects {
+		run, _, _ := strings.Cut(strings.TrimPrefix(o.Name, logsDir+"/"), "/")
+		runs = append(runs, catalog.RunID(run))
+	}
+	return slices.DeleteFunc(slices.Compact(runs), func(run catalog.RunID) bool {
+		_, err := v.Log(run).Size(ctx)
+		return errors.Is(err, fs.ErrNotExist)
+	}), err
 }

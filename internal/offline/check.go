@@ -29,6 +29,8 @@ const (
 	MissingFile    Kind = "missing-file"
 	DamagedFile    Kind = "damaged-file"
 	DamagedLog     Kind = "damaged-log"
+	// DamagedObjectLog is damaged or missing in an object store, where it cannot be replaced.
+	DamagedObjectLog Kind = "damaged-object-log"
 	// Unreadable may be intact: its format is newer, say, or permission is denied.
 	Unreadable Kind = "unreadable"
 )
@@ -77,7 +79,7 @@ func Check(ctx context.Context, o Options) (*Report, error) {
 		return nil, err
 	}
 	dir, err := datadir.Open(ctx, datadir.Options{FS: o.FS, Path: o.DataDir, ReadOnly: true})
-	if errors.Is(err, volume.ErrLocked) || errors.Is(err, fs.ErrPermission) || err != nil && ctx.Err() != nil {
+	if errors.Is(err, volume.ErrLocked) || errors.Is(err, fs.ErrPermission) || isClustered(err) || err != nil && ctx.Err() != nil {
 		return nil, err
 	} else if err != nil {
 		return &Report{Problems: []Problem{{Kind: DamagedCatalog, Path: o.DataDir, Message: err.Error()}}}, nil
@@ -158,6 +160,8 @@ func (in *instance) problemOf(l *listedLog) *Problem {
 	switch {
 	case l.dir == "":
 		p.Kind, p.Path, p.Message = MissingVolume, string(l.id), l.err.Error()
+	case l.beyondRepair():
+		p.Kind, p.Message = DamagedObjectLog, l.err.Error()
 	case l.err != nil:
 		p.Kind, p.Message = Unreadable, l.err.Error()
 	case len(l.losses) > 0:
@@ -203,15 +207,14 @@ func (in *instance) orphans(ctx context.Context, files []*usedFile, logs []*list
 		}
 		for _, name := range names {
 			if file := (catalog.File{Volume: v.ID, Name: name}); !used[file] {
-				add(filepath.Join(v.Dir, name), candidates[file] || runs[datadir.WriterOf(name)] != nil)
+				add(v.Path(name), candidates[file] || runs[datadir.WriterOf(name)] != nil)
 			}
 		}
-		entries, err := in.FS.ReadDir(v.LogsDir())
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		found, err := v.Logs(ctx)
+		if err != nil {
 			return nil, err
 		}
-		for _, e := range entries {
-			id := catalog.RunID(e.Name)
+		for _, id := range found {
 			if dir := v.LogDir(id); !slices.ContainsFunc(logs, func(l *listedLog) bool { return l.dir == dir }) {
 				add(dir, runs[id] != nil && runs[id].LogVolume == v.ID)
 			}

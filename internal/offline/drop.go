@@ -51,7 +51,16 @@ func (in *instance) planDrop(ctx context.Context, f *usedFile) (FileDrop, error)
 		return drop, fmt.Errorf("%s is intact, so it is not dropped", f.path)
 	}
 	var err error
-	switch drop.Cause = problem.Message; problem.Kind {
+	drop.Cause = problem.Message
+	if v, _ := in.volumes.Get(f.Volume); v != nil && v.Dir == "" {
+		switch problem.Kind {
+		case DamagedFile:
+			return drop, fmt.Errorf("%s is damaged, and a salvage cannot set an object aside: move it out of the volume, and drop it then", f.path)
+		case MissingFile:
+			return drop, nil
+		}
+	}
+	switch problem.Kind {
 	case DamagedFile:
 		drop.present = true
 		_, drop.KeptAs, err = in.keptNames(f.path)
@@ -71,7 +80,7 @@ func (in *instance) requireGone(ctx context.Context, id catalog.VolumeID) error 
 	if known == nil {
 		return nil
 	}
-	volumes, err := in.Mount(ctx, config.Server{Volumes: []string{known.URI}}, false)
+	volumes, err := in.Mount(ctx, config.Server{Volumes: []string{known.URI}, S3: in.s3}, false)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -31,7 +30,7 @@ func (in *instance) usedFiles() (files []*usedFile) {
 			if f == nil {
 				f = &usedFile{File: ref.File, path: ref.Name}
 				if v, err := in.volumes.Get(ref.Volume); err == nil {
-					f.path = filepath.Join(v.Dir, ref.Name)
+					f.path = v.Path(ref.Name)
 				}
 				known[ref.File], files = f, append(files, f)
 			}

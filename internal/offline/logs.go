@@ -80,11 +80,19 @@ func (in *instance) readLogs(ctx context.Context, salvaging bool) (*history, err
 	for id, writes := range h.writes {
 		h.writes[id] = putInOrder(writes)
 	}
+	for _, l := range h.logs {
+		if l.damaged() && l.volume.Dir == "" {
+			l.err = &wal.DamageError{File: l.dir, Reason: l.disorder()}
+		}
+	}
 	return h, nil
 }
 
 func (in *instance) readLog(ctx context.Context, l *listedLog, salvaging bool) error {
 	l.source = l.dir
+	if l.volume.Dir == "" {
+		return in.readObjectLog(ctx, l, salvaging)
+	}
 	if _, err := in.FS.ReadDir(l.dir); errors.Is(err, fs.ErrNotExist) {
 		// A salvage that was cut short may have set it aside already.
 		if l.source, _, err = in.keptNames(l.dir); err != nil {
@@ -95,13 +103,35 @@ func (in *instance) readLog(ctx context.Context, l *listedLog, salvaging bool) e
 			return nil
 		}
 	}
+	var malformed []wal.Loss
+	losses, err := wal.Salvage(ctx, in.FS, l.source, string(l.id), l.collect(salvaging, &malformed))
+	if l.losses = append(losses, malformed...); errors.Is(err, fs.ErrNotExist) && len(l.writes)+len(l.losses) == 0 {
+		l.losses, err = []wal.Loss{{File: l.source, Reason: reasonMissing}}, nil
+	}
+	return err
+}
+
+// readObjectLog stops at the first damage, which is then its error.
+func (in *instance) readObjectLog(ctx context.Context, l *listedLog, salvaging bool) error {
+	var malformed []wal.Loss
+	err := l.volume.Log(l.id).Replay(ctx, wal.End(in.Catalog.Meta().Runs[l.id].End), l.collect(salvaging, &malformed))
+	switch {
+	case err != nil:
+		return err
+	case len(malformed) > 0:
+		return &wal.DamageError{File: l.dir, Reason: malformed[0].Reason}
+	}
+	return nil
+}
+
+// collect returns a function that takes the log's records, and keeps the unflushed ones.
+func (l *listedLog) collect(salvaging bool, malformed *[]wal.Loss) func(payload []byte) error {
 	flushed := map[uint64]uint64{}
 	for _, t := range l.tablets {
 		flushed[uint64(t.ID)] = t.FlushedSeq
 	}
 	var scratch memtable.Batch
-	var malformed []wal.Loss
-	losses, err := wal.Salvage(ctx, in.FS, l.source, string(l.id), func(payload []byte) error {
+	return func(payload []byte) error {
 		header, cells, err := logrecord.Parse(payload)
 		if err != nil && !errors.Is(err, logrecord.ErrTooShort) {
 			return err
@@ -113,7 +143,7 @@ func (in *instance) readLog(ctx context.Context, l *listedLog, salvaging bool) e
 			err = scratch.Load(cells)
 		}
 		if err != nil {
-			malformed = append(malformed, wal.Loss{File: l.source, Bytes: int64(len(payload)), Reason: "a record with a good checksum cannot be used: " + err.Error()})
+			*malformed = append(*malformed, wal.Loss{File: l.source, Bytes: int64(len(payload)), Reason: "a record with a good checksum cannot be used: " + err.Error()})
 			return nil
 		}
 		w := &write{Header: header}
@@ -122,11 +152,16 @@ func (in *instance) readLog(ctx context.Context, l *listedLog, salvaging bool) e
 		}
 		l.writes = append(l.writes, w)
 		return nil
-	})
-	if l.losses = append(losses, malformed...); errors.Is(err, fs.ErrNotExist) && len(l.writes)+len(l.losses) == 0 {
-		l.losses, err = []wal.Loss{{File: l.source, Reason: reasonMissing}}, nil
 	}
-	return err
+}
+
+// beyondRepair is true of a log in an object store that is missing or damaged.
+func (l *listedLog) beyondRepair() bool {
+	if l.volume == nil || l.volume.Dir != "" {
+		return false
+	}
+	_, damaged := errors.AsType[*wal.DamageError](l.err)
+	return damaged || errors.Is(l.err, fs.ErrNotExist)
 }
 
 const reasonMissing = "the whole log is missing"

@@ -9,6 +9,8 @@
 //     and repeated.
 //   - Only what is shown to be damaged or missing is given up. Any other error,
 //     such as a newer format or a denied permission, repairs nothing.
+//   - Nothing in an object store is changed, since nothing there can be renamed.
+//   - A cluster's directory is refused: only etcd knows which files are in use.
 //
 // It holds the data directory's lock, and no other.
 package offline
@@ -16,6 +18,7 @@ package offline
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -48,6 +51,7 @@ type Tablet struct {
 type instance struct {
 	*datadir.Dir
 	volumes *datadir.Volumes
+	s3      config.S3
 	// tablets are in order of table name, then row.
 	tablets []*catalog.Tablet
 }
@@ -59,12 +63,17 @@ func (o Options) limits() (config.Server, error) {
 	return config.ParseServer(config.Merge(config.Defaults(), o.Properties))
 }
 
+// isClustered is true of the refusal of a directory whose catalog is, or may be, in etcd.
+func isClustered(err error) bool {
+	return errors.Is(err, datadir.ErrClustered) || errors.Is(err, datadir.ErrMigrating)
+}
+
 func mount(ctx context.Context, dir *datadir.Dir, limits config.Server) (*instance, error) {
 	volumes, err := dir.Mount(ctx, limits, false)
 	if err != nil {
 		return nil, err
 	}
-	in, meta := &instance{Dir: dir, volumes: volumes}, dir.Catalog.Meta()
+	in, meta := &instance{Dir: dir, volumes: volumes, s3: limits.S3}, dir.Catalog.Meta()
 	byName := func(a, b *catalog.Table) int { return cmp.Compare(meta.FullName(a), meta.FullName(b)) }
 	for _, table := range slices.SortedFunc(maps.Values(meta.Tables), byName) {
 		in.tablets = append(in.tablets, dir.Catalog.Tablets(table.ID, cell.Extent{})...)

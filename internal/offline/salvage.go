@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ type SalvageOptions struct {
 	Options
 	// DropFiles are missing or damaged files, by path or by name.
 	DropFiles []string
-	// DropLogs are logs whose volume is gone for good, by id.
+	// DropLogs are logs whose volume is gone for good, or that are gone from an object store, by id.
 	DropLogs []string
 	DryRun   bool
 }
@@ -125,6 +126,12 @@ func (in *instance) planLogs(ctx context.Context, plan *Plan, drop []string) err
 	for _, l := range h.logs {
 		repair := LogRepair{ID: l.id, Path: l.dir, Losses: l.losses, log: l}
 		switch {
+		case slices.Contains(drop, string(l.id)) && l.beyondRepair():
+			// Once no tablet lists it, the server deletes whatever is left of it.
+			if _, err := l.volume.Log(l.id).Size(ctx); !errors.Is(err, fs.ErrNotExist) {
+				return cmp.Or(err, fmt.Errorf("log %s still has objects, and a salvage cannot set those aside: move them out of %s, and drop it then", l.id, l.dir))
+			}
+			repair.Path, repair.Losses = "", []wal.Loss{{File: l.dir, Reason: reasonMissing}}
 		case slices.Contains(drop, string(l.id)):
 			if l.dir != "" {
 				return fmt.Errorf("the volume of log %s is there, so the log need not be dropped: salvage recovers what is left of it", l.id)
