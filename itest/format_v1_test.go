@@ -111,28 +111,7 @@ func TestFormatV1Opens(t *testing.T) {
 	if !strings.Contains(n.log.String(), "replayed a log") || n.tablets("spilled")[0].Spills == 0 {
 		t.Fatal("the fixture should have a log to replay, and a spill")
 	}
-	n.wantSplitRows("shop.items", rowName(99), rowName(199))
-	n.wantTabletStates("offline", "offline")
-	n.wantTabletStates("unloaded", "unloaded")
-	must(t, n.Proxy.OnlineTable(n.ctx, n.Credential, "offline", true))
-	must(t, n.Proxy.OnlineTable(n.ctx, n.Credential, "unloaded", true))
-	wantRaised[*admin.Refused](t, n.flushOnce("spilled"), "nowhere")
-
-	want := map[string][]string{
-		"shop.items": slices.Concat(numberedCells(2, 151), []string{rowName(150) + " g:open grouped"}, numberedCells(151, 310)),
-		"sums":       {"a f:q 111"},
-		"offline":    numberedCells(0, 10),
-		"unloaded":   numberedCells(0, 10),
-	}
-	for i := range 40 {
-		want["spilled"] = append(want["spilled"], rowName(i)+" f:q "+strings.Repeat("v", 1024))
-	}
-	want["spilled"] = append(want["spilled"], numberedCells(40, 50)...)
-	for table, cells := range want {
-		n.wantCells(table, cells)
-	}
-	wantFixtureSettings(n)
-	wantFixtureUser(n)
+	want := wantFixtureV1(n)
 
 	// It goes on as a live instance: the logical clock, compactions and a restart.
 	n.write("sums", put("b", "1"))
@@ -159,6 +138,34 @@ func TestFormatV1Opens(t *testing.T) {
 			t.Errorf("%s is still there, and nothing needs it", old)
 		}
 	}
+}
+
+// wantFixtureV1 checks all that the fixture has, and returns each table's cells.
+func wantFixtureV1(n *node) map[string][]string {
+	t := n.t
+	n.wantSplitRows("shop.items", rowName(99), rowName(199))
+	n.wantTabletStates("offline", "offline")
+	n.wantTabletStates("unloaded", "unloaded")
+	must(t, n.Proxy.OnlineTable(n.ctx, n.Credential, "offline", true))
+	must(t, n.Proxy.OnlineTable(n.ctx, n.Credential, "unloaded", true))
+	wantRaised[*admin.Refused](t, n.flushOnce("spilled"), "nowhere")
+
+	want := map[string][]string{
+		"shop.items": slices.Concat(numberedCells(2, 151), []string{rowName(150) + " g:open grouped"}, numberedCells(151, 310)),
+		"sums":       {"a f:q 111"},
+		"offline":    numberedCells(0, 10),
+		"unloaded":   numberedCells(0, 10),
+	}
+	for i := range 40 {
+		want["spilled"] = append(want["spilled"], rowName(i)+" f:q "+strings.Repeat("v", 1024))
+	}
+	want["spilled"] = append(want["spilled"], numberedCells(40, 50)...)
+	for table, cells := range want {
+		n.wantCells(table, cells)
+	}
+	wantFixtureSettings(n)
+	wantFixtureUser(n)
+	return want
 }
 
 func wantFixtureSettings(n *node) {

@@ -45,6 +45,7 @@ type commands struct {
 	Check         checkCommand         `cmd:"" group:"offline" help:"Verify the catalog, the files and the logs, and list orphans."`
 	Salvage       salvageCommand       `cmd:"" group:"offline" help:"Recover what is left of damaged logs, or give up a lost file."`
 	ResetPassword resetPasswordCommand `cmd:"" group:"offline" help:"Set a user's password, from TABLETD_PASSWORD or standard input."`
+	Migrate       migrateCommand       `cmd:"" group:"offline" help:"Turn an embedded instance into a cluster."`
 
 	Backup       backupCommand       `cmd:"" group:"backup" help:"Copy a running server into a directory."`
 	VerifyBackup verifyBackupCommand `cmd:"" group:"backup" help:"Read all of a backup, and report damage."`
