@@ -7,14 +7,21 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.uber.org/goleak"
+
+	"tabletd/internal/tracing"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -174,6 +181,167 @@ func TestShutdownLeavesNoOutcomeUnknown(t *testing.T) {
 		b.Shutdown(t.Context())
 		if callers.Wait(); ran.Load() != answered.Load() {
 			t.Fatalf("%d calls ran, and %d were answered", ran.Load(), answered.Load())
+		}
+	}
+}
+
+// eventually polls, for what no event tells of.
+func eventually(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	for end := time.Now().Add(time.Minute); !condition(); time.Sleep(time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("never: %s", what)
+		}
+	}
+}
+
+func (n *node) inbound() []*inbound {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Collect(maps.Keys(n.mu.inbound))
+}
+
+// kill closes the node's connections with no goodbye.
+func (n *node) kill() {
+	for _, c := range n.inbound() {
+		c.close()
+	}
+}
+
+func TestAKilledServerIsNoticedBeforeReuseButNotDuringACall(t *testing.T) {
+	var ran atomic.Int64
+	var a, b *node
+	a, b = pair(t, map[string]Handler{"die": func(context.Context, string, []byte) ([]byte, error) {
+		ran.Add(1)
+		b.kill()
+		return nil, nil
+	}})
+	a.echo(t, b)
+	idle := a.mu.pools[b.Peer].idle[0]
+	b.kill()
+	eventually(t, "the end arrives", func() bool { return !idle.quiet() })
+	a.echo(t, b)
+
+	_, err := a.Call(t.Context(), b.Peer, "die")
+	wantError(t, err, false, "no reply")
+	if ran.Load() != 1 || b.accepted.Load() != 2 {
+		t.Fatalf("the call ran %d times, with %d connections", ran.Load(), b.accepted.Load())
+	}
+}
+
+func TestShutdownWaitsForHandlersUntilItsContextEnds(t *testing.T) {
+	begun, release := make(chan struct{}), make(chan struct{})
+	a, b := pair(t, map[string]Handler{"wait": func(ctx context.Context, _ string, patient []byte) ([]byte, error) {
+		if begun <- struct{}{}; len(patient) == 0 {
+			<-release
+		} else {
+			<-ctx.Done()
+		}
+		return nil, context.Cause(ctx)
+	}})
+	results := make(chan error)
+	for _, request := range []string{"", "patient"} {
+		go func() {
+			_, err := a.Call(t.Context(), b.Peer, "wait", []byte(request))
+			results <- err
+		}()
+		<-begun
+	}
+	grace, endGrace := context.WithCancel(t.Context())
+	var stopping sync.WaitGroup
+	stopping.Go(func() { b.Shutdown(grace) })
+	eventually(t, "new calls are turned away", func() bool {
+		_, err := a.Call(t.Context(), b.Peer, "echo")
+		return errors.Is(err, ErrNotSent)
+	})
+	close(release)
+	if err := <-results; err != nil {
+		t.Error(err)
+	}
+	b.echo(t, a) // it can still call
+	endGrace()
+	wantError(t, <-results, false, "shutting down")
+	stopping.Wait()
+}
+
+func TestNestedCallsTakeConnectionsThatThenExpire(t *testing.T) {
+	var a, b *node
+	a, b = pair(t, map[string]Handler{"bounce": func(ctx context.Context, from string, left []byte) ([]byte, error) {
+		switch {
+		case len(left) == 0:
+			return []byte("bottom"), nil
+		case from == a.Run:
+			return b.Call(ctx, a.Peer, "bounce", left[1:])
+		}
+		return a.Call(ctx, b.Peer, "bounce", left[1:])
+	}})
+	if reply, err := a.Call(t.Context(), b.Peer, "bounce", make([]byte, 39)); string(reply) != "bottom" {
+		t.Fatalf("got %q, %v", reply, err)
+	}
+	if a.expire(idleTimeout); len(a.mu.pools[b.Peer].idle) != 20 || a.mu.expiry == nil {
+		t.Fatalf("%d connections are kept, with the timer %v", len(a.mu.pools[b.Peer].idle), a.mu.expiry)
+	}
+	a.expire(0)
+	eventually(t, "the connections close", func() bool { return len(b.inbound()) == 0 })
+	if len(a.mu.pools) > 0 {
+		t.Errorf("left: %v", a.mu.pools)
+	}
+}
+
+func TestLimits(t *testing.T) {
+	a, b := pair(t, map[string]Handler{
+		"flood": func(context.Context, string, []byte) ([]byte, error) { return make([]byte, MaxMessageBytes+1), nil },
+	})
+	_, err := a.Call(t.Context(), b.Peer, "echo", slices.Repeat([][]byte{make([]byte, 1<<20)}, 257)...)
+	wantError(t, err, true, "over the limit")
+	_, err = a.Call(t.Context(), b.Peer, "flood")
+	wantError(t, err, false, "over the limit")
+	_, err = a.Call(t.Context(), b.Peer, strings.Repeat("m", 256))
+	wantError(t, err, true, "255 bytes")
+
+	a.mu.pools[b.Peer].busy = maxOutbound
+	_, err = a.Call(t.Context(), b.Peer, "echo")
+	wantError(t, err, true, "4096 calls")
+	a.mu.pools[b.Peer].busy--
+	a.echo(t, b)
+}
+
+func TestACallIsOneTrace(t *testing.T) {
+	spans := tracetest.NewSpanRecorder()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
+	b := start(t, Options{Secret: secret, Self: "b", Traces: provider}, nil, map[string]Handler{
+		"work": func(ctx context.Context, _ string, _ []byte) ([]byte, error) {
+			return nil, tracing.Step(ctx, "step", func(context.Context) error { return nil })
+		},
+	})
+	a := start(t, Options{Secret: secret, Self: "a"}, nil, nil)
+	a.echo(t, b) // with no span to join
+	if err := tracing.Step(tracing.With(t.Context(), provider), "client", func(ctx context.Context) error {
+		_, err := a.Call(ctx, b.Peer, "work")
+		return err
+	}); err != nil {
+		t.Fatal(err)
+	}
+	var names []string
+	ended := spans.Ended()
+	for i, span := range ended {
+		if names = append(names, span.Name()); i > 0 && ended[i-1].Parent().SpanID() != span.SpanContext().SpanID() {
+			t.Errorf("%s is not under %s", names[i-1], names[i])
+		}
+	}
+	if want := []string{"step", "peer.serve work", "peer.call work", "client"}; !slices.Equal(names, want) {
+		t.Errorf("got %q, want %q", names, want)
+	}
+}
+
+func BenchmarkCallOf100KB(b *testing.B) {
+	from, to := pair(b, map[string]Handler{"drop": func(context.Context, string, []byte) ([]byte, error) { return nil, nil }})
+	request := make([]byte, 100_000)
+	b.SetBytes(int64(len(request)))
+	b.ReportAllocs()
+	for b.Loop() {
+		if _, err := from.Call(b.Context(), to.Peer, "drop", request); err != nil {
+			b.Fatal(err)
 		}
 	}
 }

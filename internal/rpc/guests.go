@@ -48,11 +48,7 @@ func newGuests(s *Server, peers *peer.Network) *guests {
 	g := &guests{server: s}
 	g.cut, g.cutOff = context.WithCancel(context.Background())
 	peers.Handle(relayMethod, g.serve)
-	peers.Handle(spoilMethod, func(ctx context.Context, _ string, request []byte) ([]byte, error) {
-		id, cause, _ := strings.Cut(string(request), " ")
-		g.spoil(ctx, id, errors.New(cause))
-		return nil, context.Cause(ctx)
-	})
+	peers.Handle(spoilMethod, g.serveSpoil)
 	peers.Handle(scansMethod, func(context.Context, string, []byte) ([]byte, error) {
 		return codec.Append(nil, codec.Compact, &proxy.AccumuloProxyGetActiveScansResult{Success: s.handler.activeScans()})
 	})
@@ -61,6 +57,12 @@ func newGuests(s *Server, peers *peer.Network) *guests {
 
 func appendSpoil(dst []byte, id string, cause error) []byte {
 	return fmt.Appendf(dst, "%s %v", id, cause)
+}
+
+func (g *guests) serveSpoil(ctx context.Context, _ string, request []byte) ([]byte, error) {
+	id, cause, _ := strings.Cut(string(request), " ")
+	g.spoil(ctx, id, errors.New(cause))
+	return nil, context.Cause(ctx)
 }
 
 // spoil fails the writer, or closes the scanner, that has this id.

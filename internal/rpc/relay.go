@@ -45,7 +45,7 @@ var relayed = map[string]sessionKind{
 // client's connection waits for each, an update included, which keeps them in order.
 type relay struct {
 	life        context.Context
-	catalog     *catalog.Catalog
+	catalog     roster
 	peers       *peer.Network
 	prefix      string
 	reach, idle time.Duration
@@ -62,6 +62,14 @@ type relay struct {
 	}
 }
 
+// roster is what the relay needs of a [catalog.Catalog].
+type roster interface {
+	Run() catalog.RunID
+	Members() []*catalog.Member
+	MetaChanged() <-chan struct{}
+	Refresh(ctx context.Context) error
+}
+
 // member is another live run.
 type member struct {
 	peer.Peer
@@ -69,9 +77,9 @@ type member struct {
 	leave context.CancelFunc
 }
 
-func newRelay(life context.Context, s *Server, o Options) *relay {
+func newRelay(life context.Context, s *Server, o Options, cluster roster) *relay {
 	r := &relay{
-		life: life, catalog: o.Catalog, peers: o.Peers, prefix: idPrefix(o.Catalog.Run()),
+		life: life, catalog: cluster, peers: o.Peers, prefix: idPrefix(cluster.Run()),
 		reach: o.Limits.Lease + reachMargin, idle: o.Limits.SessionIdle, guests: newGuests(s, o.Peers),
 	}
 	r.others.Store(new(map[string]*member))

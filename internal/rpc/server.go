@@ -66,11 +66,13 @@ type Server struct {
 }
 
 // New returns a server that is not yet listening. Shutdown frees it.
-func New(o Options) *Server {
+func New(o Options) *Server { return newServer(o, o.Catalog) }
+
+func newServer(o Options, cluster roster) *Server {
 	life, stop := context.WithCancel(context.Background())
 	var run catalog.RunID
-	if o.Catalog != nil {
-		run = o.Catalog.Run()
+	if o.Peers != nil {
+		run = cluster.Run()
 	}
 	prefix, idle := idPrefix(run), o.Limits.SessionIdle
 	h := &proxyHandler{
@@ -102,7 +104,7 @@ func New(o Options) *Server {
 		UpdateLost:     func(id string, cause error) { _ = h.writers.update(life, id, nil, cause) }, // the connection is told too
 	}
 	if o.Peers != nil {
-		h.relay = newRelay(life, s, o)
+		h.relay = newRelay(life, s, o, cluster)
 		options.Relay, options.UpdateLost = h.relay.divert, h.relay.updateLost
 	}
 	s.wire = wire.New(options)

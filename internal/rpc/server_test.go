@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/apache/thrift/lib/go/thrift"
@@ -32,8 +33,19 @@ import (
 // fixture is a server in memory, with a table "t" and a client.
 type fixture struct {
 	*client.Client
-	server *Server
-	host   *tserver.Server
+	server   *Server
+	host     *tserver.Server
+	accepted *atomic.Int64
+}
+
+type countingListener struct {
+	net.Listener
+	accepted atomic.Int64
+}
+
+func (l *countingListener) Accept() (net.Conn, error) {
+	defer l.accepted.Add(1)
+	return l.Listener.Accept()
 }
 
 func check(t *testing.T, err error) {
@@ -44,6 +56,10 @@ func check(t *testing.T, err error) {
 }
 
 func newFixture(t *testing.T, site map[string]string) fixture {
+	return newFixtureOf(t, site, New)
+}
+
+func newFixtureOf(t *testing.T, site map[string]string, build func(Options) *Server) fixture {
 	ctx, logger, registry := context.WithoutCancel(t.Context()), slog.New(slog.DiscardHandler), iterator.NewRegistry()
 	dir := must(datadir.Open(ctx, datadir.Options{FS: faultfs.NewMem(), Path: "/data", SetUp: func(m *catalog.Meta) error {
 		err := security.AddUser(m, security.Root, "unused")
@@ -54,10 +70,10 @@ func newFixture(t *testing.T, site map[string]string) fixture {
 	limits := must(config.ParseServer(site))
 	host := must(tserver.New(ctx, tserver.Options{Dir: dir, Volumes: must(dir.Mount(ctx, limits, true)), Site: site, Registry: registry, Logger: logger}))
 	check(t, host.Start(ctx))
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := &countingListener{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}
 	address := listener.Addr().String()
 	m := manager.New(manager.Options{Catalog: dir.Catalog, Host: host, Registry: registry, Address: address, SharedSecret: "secret", Logger: logger})
-	server := New(Options{Manager: m, Limits: limits, Logger: logger})
+	server := build(Options{Manager: m, Limits: limits, Logger: logger})
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) })
 	c := must(client.Dial(ctx, address, client.Options{SharedSecret: "secret"}))
@@ -68,7 +84,7 @@ func newFixture(t *testing.T, site map[string]string) fixture {
 		check(t, errors.Join(err, host.Shutdown(ctx), dir.Close()))
 	})
 	check(t, c.Proxy.CreateTable(ctx, c.Credential, "t", true, proxy.TimeType_MILLIS))
-	return fixture{c, server, host}
+	return fixture{c, server, host, &listener.accepted}
 }
 
 func raises[E error](t *testing.T, err error, text string) {
