@@ -69,6 +69,15 @@ func TestDocumentedMetricsAreThoseServed(t *testing.T) {
 	for _, row := range regexp.MustCompile("(?m)^\\| `(tabletd_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(readRepositoryFile(t, "docs/metrics.md"), -1) {
 		documented[row[1]] = shape(row[2], regexp.MustCompile(`\w+`).FindAllString(row[3], -1))
 	}
+	for name, shape := range documented {
+		// A test in itest compares these with what a cluster serves.
+		if strings.HasPrefix(name, "tabletd_cluster_") {
+			if served[name] != "" {
+				t.Errorf("an embedded server serves %s, on which a cluster's alerts would fire", name)
+			}
+			served[name] = shape
+		}
+	}
 	all := maps.Clone(served)
 	maps.Copy(all, documented)
 	for name := range all {

@@ -46,6 +46,8 @@ func main() {
 	}
 }
 
+const embedded = "Not a cluster"
+
 // In a query, SERVERS and TABLES stand for the labels that the viewer has picked.
 var rows = []struct {
 	title  string
@@ -56,15 +58,16 @@ var rows = []struct {
 			`count(last_over_time(tabletd_memtable_budget_bytes{SERVERS}[1d])) - (count(tabletd_memtable_budget_bytes{SERVERS}) or vector(0))`),
 		trouble("Tablets failing to flush", "They serve, but cannot be unloaded or split. `tabletd tablets TABLE` gives the cause.",
 			`sum(tabletd_minc_failing_tablets{TABLES})`),
-		trouble("Tablets out of service", "Unloaded, or in state error. Their rows cannot be read or written.",
-			`sum(tabletd_tablets{TABLES, state=~"error|unloaded"})`),
+		trouble("Tablets out of service", "Unloaded, in state error, or waiting for a server. Their rows cannot be read or written.",
+			`sum(tabletd_tablets{TABLES, state=~"error|unloaded|waiting"})`),
 		trouble("Tables with invalid settings", "`tabletd config check` gives the cause.",
 			`sum(max by (table) (tabletd_table_settings_invalid{TABLES}))`),
 		trouble("Writes held", "Writes that wait for memory, log space, the spill quota or a major compaction.",
 			`sum(tabletd_writes_waiting{TABLES})`),
-		trouble("Volumes down", "Volumes that are missing, hang or fail.",
+		trouble("Volumes down", "Volumes that are missing, hang or fail, once for each server that finds so.",
 			`sum(1 - tabletd_volume_up{SERVERS})`),
-		alerts(`ALERTS{SERVERS, alertname=~"Tabletd.*", alertstate="firing"}`),
+		// An alert about a whole cluster has no instance.
+		alerts(`ALERTS{instance=~"$instance|", alertname=~"Tabletd.*", alertstate="firing"}`),
 		incidents("Failed minor compactions", units.OpsPerMinute, "Failed attempts. Retries back off to one in 10 s for each tablet.",
 			query{`60 * sum by (table, reason) (rate(tabletd_minc_failed_total{TABLES}[$__rate_interval])) > 0`, "{{table}}: {{reason}}"}),
 		incidents("Failing for", units.Seconds, "The longest that one of a table's tablets has been failing to flush.",
@@ -83,6 +86,30 @@ var rows = []struct {
 			query{`60 * sum(rate(tabletd_split_failed_total{TABLES}[$__rate_interval]))`, "splits"},
 			query{`60 * sum(rate(tabletd_wal_errors_total{SERVERS}[$__rate_interval]))`, "log"},
 			query{`60 * sum(rate(tabletd_catalog_errors_total{SERVERS}[$__rate_interval]))`, "catalog"}),
+	}},
+	{"Cluster", []panel{
+		chart("Servers", units.Short, "Members as the servers count them in etcd. Exactly one should be the manager.",
+			query{`max(tabletd_cluster_members{SERVERS})`, "members"},
+			query{`sum(tabletd_cluster_manager{SERVERS})`, "managers"},
+			query{`sum(tabletd_cluster_draining{SERVERS})`, "draining"},
+			query{`sum(1 - tabletd_cluster_etcd_up{SERVERS})`, "cut off from etcd"}).NoValue(embedded),
+		chart("Tablets by server", units.Short, "Those that are open, and those that no server has.",
+			query{`sum by (instance) (tabletd_tablets{TABLES, state="open"})`, "{{instance}}"},
+			query{`sum(tabletd_tablets{TABLES, state="waiting"}) > 0`, "waiting"}),
+		chart("Fullest servers", units.PercentUnit, "Sums hide one server whose writes are held. The five fullest of each.",
+			query{`topk(5, tabletd_memtable_bytes{SERVERS} / tabletd_memtable_budget_bytes{SERVERS})`, "{{instance}}: memory"},
+			query{`topk(5, (tabletd_wal_bytes{SERVERS} - tabletd_wal_old_bytes{SERVERS}) / tabletd_wal_limit_bytes{SERVERS})`, "{{instance}}: log"}),
+		chart("Moves and failovers", units.OpsPerMinute, "A tablet that cannot flush refuses to move, and serves where it is.",
+			query{`60 * sum(rate(tabletd_cluster_moves_total{SERVERS}[$__rate_interval]))`, "tablets moved"},
+			query{`60 * sum(rate(tabletd_cluster_moves_refused_total{SERVERS}[$__rate_interval]))`, "moves refused"},
+			query{`60 * sum(rate(tabletd_cluster_failovers_total{SERVERS}[$__rate_interval]))`, "tablets failed over"}).NoValue(embedded),
+		chart("Forwarded calls", units.RequestsPerSecond, "Calls to the servers that have the tablets. A write of unknown outcome is applied at most once.",
+			query{`sum(rate(tabletd_cluster_forwarded_calls_total{SERVERS}[$__rate_interval]))`, "all"},
+			query{`sum(rate(tabletd_cluster_forward_failures_total{SERVERS}[$__rate_interval]))`, "failed"},
+			query{`sum(rate(tabletd_cluster_forward_unknown_outcomes_total{SERVERS}[$__rate_interval]))`, "of unknown outcome"}).NoValue(embedded),
+		incidents("Trouble with etcd", units.OpsPerMinute, "A failed check fails the calls that shared it. A lost lease costs a server its tablets.",
+			query{`60 * rate(tabletd_cluster_ownership_check_failures_total{SERVERS}[$__rate_interval]) > 0`, "{{instance}}: failed checks"},
+			query{`60 * rate(tabletd_cluster_leases_lost_total{SERVERS}[$__rate_interval]) > 0`, "{{instance}}: leases lost"}),
 	}},
 	{"Calls", []panel{
 		chart("Calls", units.RequestsPerSecond, "Thrift calls, by method.",

@@ -52,8 +52,8 @@ func alerts(expr string) panel {
 		Datasource(datasource).Span(24).Height(6).NoValue("None").
 		WithTarget(target(expr).Instant().Format(prometheus.PromQueryFormatTable)).
 		WithTransformation(dashboard.DataTransformerConfig{Id: "organize", Options: map[string]any{
-			"excludeByName": map[string]bool{"Time": true, "Value": true, "__name__": true, "alertstate": true, "job": true},
-			"indexByName":   map[string]int{"alertname": 0, "severity": 1, "table": 2, "reason": 3, "operation": 4, "volume": 5, "instance": 6},
+			"excludeByName": map[string]bool{"Time": true, "Value": true, "__name__": true, "alertstate": true},
+			"indexByName":   map[string]int{"alertname": 0, "severity": 1, "table": 2, "reason": 3, "operation": 4, "volume": 5, "instance": 6, "job": 7},
 		}})
 }
 

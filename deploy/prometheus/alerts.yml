@@ -182,3 +182,59 @@ groups:
           summary: "The server {{ $labels.instance }} cannot be scraped"
           description: "It is down or out of reach, and its other alerts cannot fire."
           runbook_url: docs/runbook.md#tabletddown
+
+      # The rest are for clusters: an embedded server lacks their series, and no tablet
+      # of it waits. Give each cluster a job of its own.
+      - alert: TabletdNoManager
+        expr: sum by (job) (tabletd_cluster_manager) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No server of {{ $labels.job }} reports that it is the manager"
+          description: "Unless it only cannot be scraped, tablets are not assigned and no server is replaced. Run: tabletd servers"
+          runbook_url: docs/runbook.md#tabletdnomanager
+
+      - alert: TabletdEtcdUnreachable
+        expr: tabletd_cluster_etcd_up == 0
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: "The server {{ $labels.instance }} cannot reach etcd"
+          description: "It fails every call until it can. Nothing is lost."
+          runbook_url: docs/runbook.md#tabletdetcdunreachable
+
+      # Only the manager counts these. Without the label instance, a new manager keeps the alert up.
+      - alert: TabletdTabletsWaiting
+        expr: sum by (job, table) (tabletd_tablets{state="waiting"}) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Table {{ $labels.table }} has tablets that no server has: {{ $value }}"
+          description: "Their rows cannot be read or written. For the cause, run: tabletd tablets {{ $labels.table }}"
+          runbook_url: docs/runbook.md#tabletdtabletswaiting
+
+      - alert: TabletdLeaseLost
+        expr: |
+          tabletd_cluster_leases_lost_total > 0
+          unless tabletd_cluster_leases_lost_total == last_over_time(tabletd_cluster_leases_lost_total[1h] offset 5m)
+        labels:
+          severity: warning
+        annotations:
+          summary: "The server {{ $labels.instance }} lost its lease in etcd"
+          description: "It was paused or cut off for longer than instance.lease.time, and gave up its tablets."
+          runbook_url: docs/runbook.md#tabletdleaselost
+
+      - alert: TabletdDrainStuck
+        expr: |
+          sum by (job, instance) (tabletd_tablets{state=~"loading|open|closing|error"}) > 0
+          and on (job, instance) tabletd_cluster_draining == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The draining server {{ $labels.instance }} still has tablets: {{ $value }}"
+          description: "Stopping it would interrupt them. For the cause, run: tabletd status"
+          runbook_url: docs/runbook.md#tabletddrainstuck

@@ -315,3 +315,100 @@ tests:
               description: It is down or out of reach, and its other alerts cannot fire.
               runbook_url: docs/runbook.md#tabletddown
       - { alertname: TabletdDown, eval_time: 3m }
+
+  - name: a change of manager is quiet, and a cluster without one is not masked by another
+    interval: 15s
+    input_series:
+      # a dies at 1m and b takes over. From 5m, b is cut off from etcd for 3 minutes.
+      - { series: 'tabletd_cluster_manager{job="one", instance="a"}', values: 1x3 stale }
+      - { series: 'tabletd_cluster_manager{job="one", instance="b"}', values: 0x4 1x14 0x11 1x8 }
+      - { series: 'tabletd_cluster_etcd_up{job="one", instance="b"}', values: 1x7 0 1x10 0x11 1x8 }
+      - { series: 'tabletd_cluster_manager{job="two", instance="c"}', values: 1x40 }
+      - { series: 'tabletd_cluster_etcd_up{job="two", instance="c"}', values: 1x40 }
+    alert_rule_test:
+      - { alertname: TabletdNoManager, eval_time: 1m }
+      - { alertname: TabletdNoManager, eval_time: 2m }
+      - alertname: TabletdNoManager
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { job: one, severity: critical }
+            exp_annotations:
+              summary: No server of one reports that it is the manager
+              description: "Unless it only cannot be scraped, tablets are not assigned and no server is replaced. Run: tabletd servers"
+              runbook_url: docs/runbook.md#tabletdnomanager
+      - { alertname: TabletdNoManager, eval_time: 8m }
+      - { alertname: TabletdEtcdUnreachable, eval_time: 2m } # one slow answer
+      - alertname: TabletdEtcdUnreachable
+        eval_time: 5m30s
+        exp_alerts:
+          - exp_labels: { job: one, instance: b, severity: critical }
+            exp_annotations:
+              summary: The server b cannot reach etcd
+              description: It fails every call until it can. Nothing is lost.
+              runbook_url: docs/runbook.md#tabletdetcdunreachable
+      - { alertname: TabletdEtcdUnreachable, eval_time: 8m }
+
+  - name: tablets that wait fire across a change of manager, and a failover does not
+    interval: 15s
+    input_series:
+      - { series: 'tabletd_tablets{job="one", instance="a", table="t", state="waiting"}', values: 0x3 2x1 stale }
+      - { series: 'tabletd_tablets{job="one", instance="b", table="t", state="waiting"}', values: 0x5 2x5 0x8 }
+      - { series: 'tabletd_tablets{job="one", instance="b", table="failover", state="waiting"}', values: 0x7 9 0x11 }
+    alert_rule_test:
+      - { alertname: TabletdTabletsWaiting, eval_time: 1m45s }
+      - alertname: TabletdTabletsWaiting
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { job: one, table: t, severity: critical }
+            exp_annotations:
+              summary: "Table t has tablets that no server has: 2"
+              description: "Their rows cannot be read or written. For the cause, run: tabletd tablets t"
+              runbook_url: docs/runbook.md#tabletdtabletswaiting
+      - { alertname: TabletdTabletsWaiting, eval_time: 3m }
+
+  - name: a lost lease fires for five minutes
+    interval: 1m
+    input_series:
+      - { series: 'tabletd_cluster_leases_lost_total{instance="a"}', values: 0 0 1x10 }
+    alert_rule_test:
+      - { alertname: TabletdLeaseLost, eval_time: 1m }
+      - alertname: TabletdLeaseLost
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: The server a lost its lease in etcd
+              description: It was paused or cut off for longer than instance.lease.time, and gave up its tablets.
+              runbook_url: docs/runbook.md#tabletdleaselost
+      - { alertname: TabletdLeaseLost, eval_time: 7m }
+
+  - name: a drain is stuck only while the server has tablets of its own
+    interval: 1m
+    input_series:
+      - { series: 'tabletd_cluster_draining{job="one", instance="stuck"}', values: 1x20 }
+      - { series: 'tabletd_tablets{job="one", instance="stuck", table="t", state="open"}', values: 9 1x13 0x5 }
+      - { series: 'tabletd_cluster_draining{job="one", instance="manager"}', values: 1x20 }
+      - { series: 'tabletd_tablets{job="one", instance="manager", table="t", state="open"}', values: 9 0x19 }
+      - { series: 'tabletd_tablets{job="one", instance="manager", table="u", state="offline"}', values: 4x20 }
+      - { series: 'tabletd_cluster_draining{job="one", instance="serving"}', values: 0x20 }
+      - { series: 'tabletd_tablets{job="one", instance="serving", table="t", state="open"}', values: 9x20 }
+    alert_rule_test:
+      - { alertname: TabletdDrainStuck, eval_time: 9m }
+      - alertname: TabletdDrainStuck
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: one, instance: stuck, severity: warning }
+            exp_annotations:
+              summary: "The draining server stuck still has tablets: 1"
+              description: "Stopping it would interrupt them. For the cause, run: tabletd status"
+              runbook_url: docs/runbook.md#tabletddrainstuck
+      - { alertname: TabletdDrainStuck, eval_time: 15m }
+
+  - name: an embedded server fires none of a cluster's alerts
+    interval: 1m
+    input_series:
+      - { series: 'up{job="tabletd", instance="a"}', values: 1x20 }
+      - { series: 'tabletd_tablets{job="tabletd", instance="a", table="t", state="open"}', values: 9x20 }
+      - { series: 'tabletd_tablets{job="tabletd", instance="a", table="t", state="waiting"}', values: 0x20 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 15m, exp_samples: [] }

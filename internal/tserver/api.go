@@ -131,6 +131,8 @@ const (
 	StateError    = "error"
 	// StateElsewhere is that of a tablet that is not this server's, as seen from here.
 	StateElsewhere = "elsewhere"
+	// StateWaiting is for a tablet of a cluster that is to be served, and that no server has.
+	StateWaiting = "waiting"
 )
 
 // TabletStatus describes a tablet.
@@ -154,6 +156,8 @@ type Status struct {
 	LogFailure error
 	// Tables are sorted by name.
 	Tables []TableStatus
+	// Running is what Compactions returns.
+	Running []Compaction
 }
 
 // TableStatus describes a table on this server.

@@ -1,6 +1,7 @@
 package tserver
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -8,7 +9,8 @@ import (
 	"tabletd/internal/catalog"
 )
 
-// census sums up a table's tablets for a scrape, in one pass and with no I/O.
+// census sums up a table's tablets for a scrape, in one pass and with no I/O. In a
+// cluster each is in one server's census: its owner's or else the manager's.
 type census struct {
 	inState              map[string]int
 	failing, failingMajc int
@@ -21,18 +23,30 @@ type census struct {
 	oldestWrite, failingSince, unloadedSince time.Time
 }
 
-func (t *table) census() census {
+func (t *table) census(stored *catalog.Table, unloads *sightings) census {
 	s, c := t.server, census{inState: map[string]int{}}
 	for _, record := range s.catalog.Tablets(t.id, cell.Extent{}) {
-		h, state, _ := s.stateOf(record)
+		var h *hosted
+		var state string
+		switch {
+		case s.Mine(record):
+			h, state = s.shownState(record)
+		case s.catalog.Manages() && s.catalog.Member(record.Owner) == nil:
+			state = OwnerlessState(stored, record)
+		default:
+			continue
+		}
 		c.inState[state]++
 		c.fileBytes += catalog.TotalBytes(record.Flushed())
 		if slices.ContainsFunc(record.Logs, func(run catalog.RunID) bool { return run != s.run }) {
 			c.onOldLogs++
 		}
-		if h != nil {
+		switch {
+		case h != nil:
 			c.add(h)
-		} else if state == StateUnloaded {
+		case state == StateUnloaded && s.catalog.Clustered():
+			keepEarlier(&c.unloadedSince, unloads.first(record))
+		case state == StateUnloaded:
 			keepEarlier(&c.unloadedSince, t.unloadedSince(record.ID))
 		}
 	}
@@ -65,6 +79,25 @@ func (t *table) unloadedSince(id catalog.TabletID) time.Time {
 		return at
 	}
 	return t.server.started
+}
+
+// sightings has the time of the first scrape that found each tablet unloaded, since
+// a cluster's manager is not told when another server unloads one.
+type sightings struct{ earlier, now map[sighting]time.Time }
+
+// A sighting tells one unload from the next by the epoch, which each load raises.
+type sighting struct {
+	id    catalog.TabletID
+	epoch uint64
+}
+
+// begin starts a scrape, and forgets the tablets that the last one did not find.
+func (s *sightings) begin() { s.earlier, s.now = s.now, map[sighting]time.Time{} }
+
+func (s *sightings) first(record *catalog.Tablet) time.Time {
+	key := sighting{record.ID, record.Epoch}
+	s.now[key] = cmp.Or(s.earlier[key], time.Now())
+	return s.now[key]
 }
 
 // keepEarlier takes a zero time for none.

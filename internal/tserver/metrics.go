@@ -2,6 +2,7 @@ package tserver
 
 import (
 	"math"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -49,7 +50,7 @@ var (
 		minc.ReasonIterator, minc.ReasonContext, minc.ReasonChooser, minc.ReasonIO,
 		minc.ReasonCatalog, minc.ReasonPanic, minc.ReasonStalled,
 	}
-	states = []string{StateLoading, StateOpen, StateClosing, StateUnloaded, StateOffline, StateError}
+	states = []string{StateLoading, StateOpen, StateClosing, StateUnloaded, StateOffline, StateError, StateWaiting}
 
 	mincFailed   = newCounter("minc_failed_total", "Minor compaction attempts that failed.", "reason", reasons...)
 	majcFailed   = newCounter("majc_failed_total", "Major compaction attempts that failed.", "reason", reasons...)
@@ -161,7 +162,7 @@ func (s *Server) Collectors() []prometheus.Collector {
 			func() float64 { return float64(read()) })
 	}
 	return []prometheus.Collector{
-		tableCollector{s}, newSpaceCollector(s),
+		&tableCollector{Server: s}, newSpaceCollector(s),
 		s.mincTimes.waited, s.mincTimes.took, s.majcTimes.waited, s.majcTimes.took,
 		gauge("minc_queued", "Minor compactions and spills that wait for a worker.", func() int64 { n, _ := s.mincs.Load(); return int64(n) }),
 		gauge("minc_running", "Minor compactions and spills that run.", func() int64 { _, n := s.mincs.Load(); return int64(n) }),
@@ -182,9 +183,14 @@ func (s *Server) Collectors() []prometheus.Collector {
 }
 
 // tableCollector reads names at each scrape, so a deleted or renamed table's series go away.
-type tableCollector struct{ *Server }
+type tableCollector struct {
+	*Server
+	// scraping guards unloads, and comes before any of the server's locks.
+	scraping sync.Mutex
+	unloads  sightings
+}
 
-func (tableCollector) Describe(descs chan<- *prometheus.Desc) {
+func (*tableCollector) Describe(descs chan<- *prometheus.Desc) {
 	for _, c := range tableCounters {
 		descs <- c.desc
 	}
@@ -194,16 +200,19 @@ func (tableCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- tabletsDesc
 }
 
-func (s tableCollector) Collect(metrics chan<- prometheus.Metric) {
+func (s *tableCollector) Collect(metrics chan<- prometheus.Metric) {
+	s.scraping.Lock()
+	defer s.scraping.Unlock()
+	s.unloads.begin()
 	meta := s.catalog.Meta()
 	for id, record := range meta.Tables {
 		if t, err := s.table(id); err == nil {
-			t.collect(meta.FullName(record), metrics)
+			t.collect(meta.FullName(record), t.census(record, &s.unloads), metrics)
 		}
 	}
 }
 
-func (t *table) collect(name string, metrics chan<- prometheus.Metric) {
+func (t *table) collect(name string, census census, metrics chan<- prometheus.Metric) {
 	counts := t.counts()
 	for _, c := range tableCounters {
 		if c.values == nil {
@@ -213,7 +222,6 @@ func (t *table) collect(name string, metrics chan<- prometheus.Metric) {
 			metrics <- prometheus.MustNewConstMetric(c.desc, prometheus.CounterValue, float64(counts[counter{c, value}]), name, value)
 		}
 	}
-	census := t.census()
 	for _, state := range states {
 		metrics <- prometheus.MustNewConstMetric(tabletsDesc, prometheus.GaugeValue, float64(census.inState[state]), name, state)
 	}

@@ -13,12 +13,30 @@ import (
 // checkPatience is how long a status waits for dry runs, of all tables together.
 const checkPatience = 500 * time.Millisecond
 
-// Tablets describes a table's tablets, in row order.
-func (s *Server) Tablets(id catalog.TableID) []TabletStatus {
-	records := s.catalog.Tablets(id, cell.Extent{})
-	all := make([]TabletStatus, len(records))
-	for i, record := range records {
-		h, state, _ := s.stateOf(record)
+// shownState is stateOf for a tablet that is Mine.
+func (s *Server) shownState(record *catalog.Tablet) (*hosted, string) {
+	h, state, _ := s.stateOf(record)
+	if state == StateElsewhere {
+		state = StateClosing // the server is stopping
+	}
+	return h, state
+}
+
+// OwnerlessState is the state of a cluster's tablet that no live server has.
+func OwnerlessState(table *catalog.Table, record *catalog.Tablet) string {
+	switch {
+	case table.Offline:
+		return StateOffline
+	case record.Unloaded:
+		return StateUnloaded
+	}
+	return StateWaiting
+}
+
+// Tablets describes this server's tablets of a table, in row order.
+func (s *Server) Tablets(id catalog.TableID) (all []TabletStatus) {
+	for _, record := range s.own(s.catalog.Tablets(id, cell.Extent{})) {
+		h, state := s.shownState(record)
 		status := TabletStatus{Record: record, State: state, EarlierLogs: len(record.Logs)}
 		if slices.Contains(record.Logs, s.run) {
 			status.EarlierLogs--
@@ -35,7 +53,7 @@ func (s *Server) Tablets(id catalog.TableID) []TabletStatus {
 			status.Failure = s.mu.failed[record.ID]
 			s.mu.RUnlock()
 		}
-		all[i] = status
+		all = append(all, status)
 	}
 	return all
 }
@@ -44,7 +62,7 @@ func (s *Server) logBytes() int64 { return s.log.Stats().LiveBytes + s.cleaner.o
 
 // Status describes the server and its tables.
 func (s *Server) Status(ctx context.Context) Status {
-	status := Status{Totals: s.Totals(), Started: s.started, LogFailure: s.log.Broken()}
+	status := Status{Totals: s.Totals(), Started: s.started, LogFailure: s.log.Broken(), Running: s.Compactions()}
 	ctx, cancel := context.WithTimeout(ctx, checkPatience)
 	defer cancel()
 	meta := s.catalog.Meta()
