@@ -56,9 +56,9 @@ struct TabletInfo {
   1: i64 id
   2: optional binary prevEndRow
   3: optional binary endRow
-  /** The Thrift address of its server. */
+  /** The Thrift address of its server. In a cluster it is empty while no server has it. */
   4: string server
-  /** Such as open, closing, unloaded or error. */
+  /** Such as open, closing, unloaded or error; in a cluster also waiting or unknown. */
   5: string state
   /** Its files, not counting spills. */
   6: i32 files
@@ -79,6 +79,8 @@ struct TabletInfo {
   16: i32 logSegments
   /** How many logs of the server's earlier runs it still needs. */
   17: i32 earlierLogs
+  /** In state waiting, why no server has it. In state unknown, why its server did not tell. */
+  18: optional string reason
 }
 
 /** Which tablets a call acts on, and how long it keeps trying. */
@@ -123,7 +125,7 @@ struct TableStatus {
   /** How many of its tablets are in each state. */
   11: map<string, i32> tabletStates
   12: i32 files
-  /** Its table.spill.max. */
+  /** Its table.spill.max, which holds for each server. */
   13: i64 spillQuotaBytes
   /** The most logSegments of any of its tablets. */
   14: i32 logSegments
@@ -131,9 +133,12 @@ struct TableStatus {
 
 /** One cause of trouble, however many tablets and tables it affects. */
 struct Problem {
-  /** What fails: load, minc, settings (a dry run of them) or majc. */
+  /**
+   * What fails: load, minc, settings (a dry run of them) or majc. In a cluster also server (one does
+   * not answer), waiting (no server has the tablets), log (another server's) or drain.
+   */
   1: string kind
-  /** That of the tablet that has failed longest. With settings, it has no times or attempts. */
+  /** With load, minc and majc, that of the tablet that has failed longest. Others have no times or attempts. */
   2: Failure failure
   /** Sorted. */
   3: list<string> tables
@@ -148,6 +153,8 @@ struct Problem {
   9: i32 earlierLogs
   /** Why writes are held, for each of the tables whose are. */
   10: map<string, string> heldWrites
+  /** In a cluster, the servers that have the problem or, with waiting, that are waited for. Sorted. */
+  11: optional list<string> servers
 }
 
 /** A compaction that is writing its file. */
@@ -160,6 +167,8 @@ struct Compaction {
   5: i64 startedMs
   6: i64 entriesRead
   7: i64 entriesWritten
+  /** Present in a cluster. */
+  8: optional string server
 }
 
 /** One server. The figures of one that is down or does not answer are 0, apart from tablets. */
@@ -192,10 +201,13 @@ struct DrainOptions {
   2: optional bool cancel
 }
 
-/** The totals of one server. Counts of events are since it started. */
+/**
+ * The totals of a server or, in a cluster, the sums over those that answer. Counts of events are
+ * since each started.
+ */
 struct ServerStatus {
   1: string instanceId
-  /** Its Thrift address. */
+  /** The Thrift address of the server that was asked. The next two are also its own. */
   2: string server
   3: string version
   4: i64 startedMs
@@ -214,7 +226,7 @@ struct ServerStatus {
   13: i32 logSegments
   /** The logBytes from which writes are held. */
   14: i64 logLimitBytes
-  /** Present while the log cannot be written. */
+  /** Present while the log of the server that was asked cannot be written. */
   15: optional string logFailure
   16: i64 completedMincs
   17: i64 failedMincs
@@ -223,6 +235,8 @@ struct ServerStatus {
   20: i32 queuedMajcs
   /** The oldest first. */
   21: list<Compaction> compactions
+  /** Present in a cluster. */
+  22: optional list<ServerInfo> servers
 }
 
 /** One part of a backup: the catalog, a sorted file, or a file of a log. */
@@ -315,7 +329,7 @@ service TabletAdmin {
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 
-  /** Returns what is wrong, and the totals of the server and its tables. */
+  /** Returns what is wrong, and the totals of the servers and their tables. */
   ServerStatus status(1: binary credential)
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)

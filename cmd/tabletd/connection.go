@@ -150,6 +150,10 @@ func (c *connection) explain(err error, source string) error {
 		return err
 	}
 	if raised, said := cli.ServerError(err); raised {
+		if strings.HasPrefix(said.Error(), "this server cannot confirm that it belongs to the cluster") {
+			return cli.Advise(said, fmt.Sprintf("The server at %s serves nothing until it reaches etcd, and then resumes by itself.", c.address()),
+				"Try another with --server. If all say this, repair etcd.")
+		}
 		if !strings.HasPrefix(said.Error(), "Error "+string(security.BadCredentials)) {
 			return said
 		}

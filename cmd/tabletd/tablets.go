@@ -2,9 +2,11 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"text/tabwriter"
 
 	"tabletd/internal/cli"
@@ -39,7 +41,8 @@ func (c *tabletsCommand) Run(ctx context.Context, out io.Writer) error {
 func writeTablets(out io.Writer, tablets []*admin.TabletInfo) error {
 	var text, failures bytes.Buffer
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(columns, "TABLET\tROWS\tSTATE\tFILES\tSPILLS\tFAILING") // into memory, as below
+	_, _ = fmt.Fprintln(columns, "TABLET\tROWS\tSTATE\tFILES\tSPILLS\tSERVER\tFAILING") // into memory, as below
+	var reasons []string
 	for _, info := range tablets {
 		t, failing := status.NewTablet(info), "-"
 		if f := t.MajcFailure; f != nil {
@@ -50,7 +53,12 @@ func writeTablets(out io.Writer, tablets []*admin.TabletInfo) error {
 			failing = f.Reason
 			fmt.Fprintf(&failures, "\n%s fails %s\n  %s\n  To repair: %s\n", t.Range(), f.History(), f.Message, status.RepairTablet(info))
 		}
-		_, _ = fmt.Fprintf(columns, "%s\t%s\t%s\t%d\t%d\t%s\n", t.ID, t.Range(), t.State, t.Files, t.Spills, failing)
+		// Many tablets wait for one server, so each reason is given once.
+		if t.Reason != "" && !slices.Contains(reasons, t.Reason) {
+			reasons = append(reasons, t.Reason)
+			fmt.Fprintf(&failures, "\n%s: %s\n", t.State, t.Reason)
+		}
+		_, _ = fmt.Fprintf(columns, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", t.ID, t.Range(), t.State, t.Files, t.Spills, cmp.Or(t.Server, "-"), failing)
 	}
 	_ = columns.Flush()
 	_, err := io.Copy(out, io.MultiReader(&text, &failures))

@@ -20,6 +20,9 @@ func (e *serverError) Unwrap() error { return e.cause }
 // javaClasses starts the proxy's messages, for the sake of Accumulo's clients.
 var javaClasses = regexp.MustCompile(`^(org\.apache\.accumulo\.[\w.]+: )+`)
 
+// undeclared starts the error of a call that has no exception for it, as login has none for etcd's.
+var undeclared = regexp.MustCompile(`^Internal error processing \w+: (org\.apache\.accumulo\.[\w.]+: )+`)
+
 // ServerError puts err in the server's own words, if the server raised it.
 func ServerError(err error) (raised bool, _ error) {
 	exception, raised := errors.AsType[interface {
@@ -27,6 +30,9 @@ func ServerError(err error) (raised bool, _ error) {
 		GetMsg() string
 	}](err)
 	if !raised {
+		if err != nil && undeclared.MatchString(err.Error()) {
+			return true, &serverError{undeclared.ReplaceAllString(err.Error(), ""), err}
+		}
 		return false, err
 	}
 	return true, &serverError{javaClasses.ReplaceAllString(exception.GetMsg(), ""), err}

@@ -167,6 +167,9 @@ func (m *Manager) maySee(p place, key *cell.Key) bool {
 	if security.ToOperate.Allows(user, nil, nil) {
 		return true
 	}
+	if p.table == nil {
+		return false
+	}
 	t := tableWithID(meta, p.table.ID)
 	if t == nil || !security.ToRead.Allows(user, meta.Namespaces[t.Namespace], t) {
 		return false

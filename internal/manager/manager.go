@@ -63,6 +63,7 @@ type Host interface {
 	Offline(ctx context.Context, table catalog.TableID, wait time.Duration, wanted func(*catalog.Table) bool) error
 	AwaitCompaction(ctx context.Context, table catalog.TableID, id uint64, rows cell.Extent, wait time.Duration) error
 
+	// These describe this server and its own tablets.
 	Tablets(table catalog.TableID) []tserver.TabletStatus
 	Status(ctx context.Context) tserver.Status
 	Compactions() []tserver.Compaction
@@ -77,6 +78,15 @@ type Cluster interface {
 	Undrain(ctx context.Context, address string) error
 	// Waiting says why no server has a tablet.
 	Waiting(*catalog.Tablet) error
+	// Stays says why no server but its owner could take a tablet, or returns nil.
+	Stays(*catalog.Tablet) error
+	// PrivateTo returns the server that alone can reach a tablet's log or files, if any.
+	PrivateTo(*catalog.Tablet) (address string)
+
+	// These ask another server what [Host] asks this one.
+	TabletsOf(ctx context.Context, server *catalog.Member, table catalog.TableID) ([]tserver.TabletStatus, error)
+	StatusOf(ctx context.Context, server *catalog.Member) (tserver.Status, error)
+	CompactionsOf(ctx context.Context, server *catalog.Member) ([]tserver.Compaction, error)
 }
 
 // Options configures a [Manager].

@@ -49,6 +49,14 @@ func (p place) require(need security.Need) error {
 	return need.Check(p.meta, p.user, p.namespace, p.table)
 }
 
+// at moves p to a stored table, if that exists.
+func (p place) at(table catalog.TableID) (_ place, exists bool) {
+	if p.table = p.meta.Tables[table]; p.table != nil {
+		p.namespace = p.meta.Namespaces[p.table.Namespace]
+	}
+	return p, p.table != nil
+}
+
 func (p place) tableName() string { return p.meta.FullName(p.table) }
 
 func (p place) offlineError() error {

@@ -1,11 +1,13 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
 
+	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/security"
 	"tabletd/internal/tserver"
@@ -14,7 +16,10 @@ import (
 
 // The states that a server is shown in.
 const (
-	serverUp = "up"
+	serverUp       = "up"
+	serverDraining = "draining"
+	serverSilent   = "not answering"
+	serverDown     = "down"
 )
 
 // Server describes one server.
@@ -30,16 +35,100 @@ type Server struct {
 
 // DescribeServers describes each server, in the order of their addresses.
 func (m *Manager) DescribeServers(ctx context.Context, who security.Principal) ([]Server, error) {
-	if _, err := atSystem(m.catalog.Meta(), who, security.ToOperate); err != nil {
+	p, err := atSystem(m.catalog.Meta(), who, security.ToOperate)
+	if err != nil {
 		return nil, err
 	}
-	s := m.host.Status(ctx)
-	only := Server{Address: m.address, HTTPAddress: m.httpAddress, Version: m.version, State: serverUp, Manager: true, Started: s.Started, Totals: s.Totals}
-	for _, t := range s.Tables {
-		only.Tablets += t.Tablets
-		only.FailingTablets += t.FailingTablets
+	return m.describeServers(p.meta, m.survey(ctx, p.meta)), nil
+}
+
+func (m *Manager) describeServers(meta *catalog.Meta, found *survey) (servers []Server) {
+	for i, a := range found.answers {
+		s := Server{
+			Address: a.Address, HTTPAddress: a.HTTPAddress, Version: a.Version, State: serverUp, Manager: i == 0,
+			Started: a.Started, Tablets: found.owned[a.Run], Totals: a.said.Totals, Err: a.err,
+		}
+		if a.err != nil {
+			s.State = serverSilent
+		} else if isDraining(meta, a.Run) {
+			s.State = serverDraining
+		}
+		for _, t := range a.said.Tables {
+			s.FailingTablets += t.FailingTablets
+		}
+		servers = append(servers, s)
 	}
-	return []Server{only}, nil
+	awaited := map[string]int{}
+	for _, t := range found.unreported {
+		if t.State == tserver.StateWaiting {
+			awaited[m.cluster.PrivateTo(t.Record)]++
+		}
+	}
+	for address, tablets := range awaited {
+		if address != "" && !slices.ContainsFunc(servers, func(s Server) bool { return s.Address == address }) {
+			servers = append(servers, Server{Address: address, State: serverDown, Tablets: tablets})
+		}
+	}
+	slices.SortStableFunc(servers, func(a, b Server) int { return cmp.Compare(a.Address, b.Address) })
+	return servers
+}
+
+// Servers returns the Thrift address of each server, sorted.
+func (m *Manager) Servers() (addresses []string) {
+	for _, member := range m.members() {
+		addresses = append(addresses, member.Address)
+	}
+	slices.Sort(addresses)
+	return slices.Compact(addresses)
+}
+
+// memberAt takes the newest run, since a server may restart before its old lease ends.
+func (m *Manager) memberAt(address string) *catalog.Member {
+	for _, member := range slices.Backward(m.members()) {
+		if member.Address == address {
+			return member
+		}
+	}
+	return nil
+}
+
+func (m *Manager) findServer(who security.Principal, address string, need security.Need) (*catalog.Member, error) {
+	if _, err := atSystem(m.catalog.Meta(), who, need); err != nil {
+		return nil, err
+	}
+	if member := m.memberAt(address); member != nil {
+		return member, nil
+	}
+	return nil, Invalidf("no tablet server has the address %.100q: getTabletServers lists them", address)
+}
+
+// CheckServer returns an error unless the caller has what is needed and the
+// address is a server's.
+func (m *Manager) CheckServer(who security.Principal, address string, need security.Need) error {
+	_, err := m.findServer(who, address, need)
+	return err
+}
+
+// Ping returns an error unless the server at an address answers.
+func (m *Manager) Ping(ctx context.Context, who security.Principal, address string) error {
+	_, err := m.compactions(ctx, who, address, security.Anyone) // the cheapest question
+	return err
+}
+
+// Compactions returns those running on a server.
+func (m *Manager) Compactions(ctx context.Context, who security.Principal, address string) ([]tserver.Compaction, error) {
+	return m.compactions(ctx, who, address, security.ToOperate)
+}
+
+func (m *Manager) compactions(ctx context.Context, who security.Principal, address string, need security.Need) ([]tserver.Compaction, error) {
+	member, err := m.findServer(who, address, need)
+	if err != nil {
+		return nil, err
+	}
+	a := ask(ctx, m, member, m.host.Compactions, func(ctx context.Context, member *catalog.Member) ([]tserver.Compaction, error) {
+		return m.cluster.CompactionsOf(ctx, member)
+	})
+	return a.said, a.silence()
 }
 
 func (m *Manager) needsCluster(operation string) error {
@@ -68,7 +157,7 @@ func (m *Manager) Drain(ctx context.Context, who security.Principal, address str
 	if err != nil {
 		return err
 	}
-	return m.explainDrain(p, address, m.cluster.Drain(ctx, address, wait))
+	return m.explainDrain(ctx, p, address, m.cluster.Drain(ctx, address, wait))
 }
 
 // Undrain lets a server take tablets again.
@@ -77,7 +166,7 @@ func (m *Manager) Undrain(ctx context.Context, who security.Principal, address s
 	if err != nil {
 		return err
 	}
-	return m.explainDrain(p, address, m.cluster.Undrain(ctx, address))
+	return m.explainDrain(ctx, p, address, m.cluster.Undrain(ctx, address))
 }
 
 func (m *Manager) atDrain(who security.Principal) (place, error) {
@@ -88,14 +177,26 @@ func (m *Manager) atDrain(who security.Principal) (place, error) {
 	return p, err
 }
 
-// explainDrain is explain for an error that may be of any table. It shows no key.
-func (m *Manager) explainDrain(_ place, address string, err error) error {
+// explainDrain is explain for an error that may be of any table.
+func (m *Manager) explainDrain(ctx context.Context, p place, address string, err error) error {
 	if err == nil || errors.Is(err, tserver.ErrInvalid) {
 		return invalid(err)
 	}
-	e := &Error{Message: fmt.Sprintf("drain %s: %s", address, guard.Redact(err))}
-	if failure, ok := errors.AsType[*minc.Failure](err); ok {
-		e.Kind, e.Failure = Refused, &Failure{Failure: failure, Message: guard.Redact(failure.Err)}
+	message, _ := m.disclose(p, err)
+	e := &Error{Message: message, redacted: guard.Redact(err)}
+	failure, refused := errors.AsType[*minc.Failure](err)
+	if !refused {
+		return e
+	}
+	e.Kind, e.Failure = Refused, &Failure{Failure: failure, Message: guard.Redact(failure.Err)}
+	// Only with its table can the failure have a repair.
+	if member := m.memberAt(address); member != nil {
+		for _, table := range m.statusOf(ctx, member)[0].said.Tables {
+			same := func(t tserver.TabletStatus) bool { return t.Failure != nil && t.Failure.Since.Equal(failure.Since) }
+			if p, exists := p.at(table.Record.ID); exists && slices.ContainsFunc(table.Failing, same) {
+				e.Failure = m.describeFailure(p, failure)
+			}
+		}
 	}
 	return e
 }

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"context"
+	"slices"
 
 	"tabletd/internal/security"
 	"tabletd/internal/tserver"
@@ -9,21 +10,21 @@ import (
 
 // Tablet describes a tablet to one caller.
 type Tablet struct {
-	tserver.TabletStatus
-	Table, Server string
+	located
+	Table string
 	// Failure and MajcFailure stand in for those of the TabletStatus.
 	Failure, MajcFailure *Failure
 }
 
 // Tablets describes a table's tablets, in row order.
-func (m *Manager) Tablets(who security.Principal, name string) ([]Tablet, error) {
+func (m *Manager) Tablets(ctx context.Context, who security.Principal, name string) ([]Tablet, error) {
 	p, err := atStoredTable(m.catalog.Meta(), who, name, security.ToListTablets)
 	if err != nil {
 		return nil, err
 	}
 	var tablets []Tablet
-	for _, s := range m.host.Tablets(p.table.ID) {
-		tablets = append(tablets, m.describeTablet(p, s))
+	for _, t := range m.locate(ctx, p.table) {
+		tablets = append(tablets, m.describeTablet(p, t))
 	}
 	if len(tablets) == 0 {
 		return nil, tableNotFound(name)
@@ -31,48 +32,57 @@ func (m *Manager) Tablets(who security.Principal, name string) ([]Tablet, error)
 	return tablets, nil
 }
 
-func (m *Manager) describeTablet(p place, s tserver.TabletStatus) Tablet {
-	return Tablet{s, p.tableName(), m.address, m.describeFailure(p, s.Failure), m.describeFailure(p, s.MajcFailure)}
+func (m *Manager) describeTablet(p place, t located) Tablet {
+	return Tablet{t, p.tableName(), m.describeFailure(p, t.Failure), m.describeFailure(p, t.MajcFailure)}
 }
 
-// Status describes this server.
+// Status describes the instance. Its totals, tables and compactions are those of
+// all servers that answer; the rest of the tserver.Status is this server's.
 type Status struct {
 	tserver.Status
 	InstanceID, Address, Version string
 	// Troubles has the gravest first.
-	Troubles    []*Trouble
-	Compactions []tserver.Compaction
+	Troubles []*Trouble
+	// Compactions has the oldest first.
+	Compactions []Compaction
+	// Servers is nil outside a cluster.
+	Servers []Server
 }
 
-// Status describes this server.
+// Compaction is one that runs. Server is empty outside a cluster.
+type Compaction struct {
+	tserver.Compaction
+	Server string
+}
+
+// Status describes the instance.
 func (m *Manager) Status(ctx context.Context, who security.Principal) (Status, error) {
 	p, err := atSystem(m.catalog.Meta(), who, security.ToOperate)
 	if err != nil {
 		return Status{}, err
 	}
-	s := m.host.Status(ctx)
-	return Status{s, p.meta.Instance.ID, m.address, m.version, m.troubles(p, s.Tables), m.host.Compactions()}, nil
+	found := m.survey(ctx, p.meta)
+	s := Status{InstanceID: p.meta.Instance.ID, Address: m.address, Version: m.version, Troubles: m.troubles(p, found)}
+	s.Tables = found.tables
+	for _, a := range found.answers {
+		if s.Add(a.said.Totals); a.Run == m.catalog.Run() {
+			s.Started, s.LogFailure = a.said.Started, a.said.LogFailure
+		}
+		for _, c := range a.said.Running {
+			s.Compactions = append(s.Compactions, Compaction{c, m.inCluster(a.Address)})
+		}
+	}
+	slices.SortStableFunc(s.Compactions, func(a, b Compaction) int { return a.Started.Compare(b.Started) })
+	if m.cluster != nil {
+		s.Servers = m.describeServers(p.meta, found)
+	}
+	return s, nil
 }
 
-// Servers returns the Thrift address of each server.
-func (m *Manager) Servers() []string { return []string{m.address} }
-
-// CheckServer returns an error unless the caller has what is needed and the
-// address is a server's.
-func (m *Manager) CheckServer(who security.Principal, address string, need security.Need) error {
-	if _, err := atSystem(m.catalog.Meta(), who, need); err != nil {
-		return err
+// inCluster drops the address of an embedded server, which goes without saying.
+func (m *Manager) inCluster(address string) string {
+	if m.cluster == nil {
+		return ""
 	}
-	if address != m.address {
-		return Invalidf("no tablet server has the address %.100q: getTabletServers lists them", address)
-	}
-	return nil
-}
-
-// Compactions returns those running on a server.
-func (m *Manager) Compactions(who security.Principal, address string) ([]tserver.Compaction, error) {
-	if err := m.CheckServer(who, address, security.ToOperate); err != nil {
-		return nil, err
-	}
-	return m.host.Compactions(), nil
+	return address
 }

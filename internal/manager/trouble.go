@@ -19,16 +19,23 @@ const (
 	troubleMinc     = "minc"
 	troubleMajc     = "majc"
 	troubleSettings = "settings"
+	// These are for a cluster.
+	troubleLog     = "log"
+	troubleServer  = "server"
+	troubleWaiting = "waiting"
+	troubleDrain   = "drain"
 )
 
-var gravestFirst = []string{troubleLoad, troubleMinc, troubleSettings, troubleMajc}
+var gravestFirst = []string{troubleLog, troubleServer, troubleWaiting, troubleLoad, troubleMinc, troubleDrain, troubleSettings, troubleMajc}
 
 // Trouble is one cause of failures, however many tablets and tables it affects.
 type Trouble struct {
 	Kind string
-	// Failure is that of the first of the Examples, if there are any.
+	// Failure is that of the first of the Examples, where tablets fail.
 	Failure *Failure
 	Tables  []string
+	// Servers is empty outside a cluster.
+	Servers []string
 	Tablets int
 	// Examples have failed longest.
 	Examples                  []Tablet
@@ -39,6 +46,25 @@ type Trouble struct {
 	HeldWrites map[string]string
 
 	since time.Time
+}
+
+func (t *Trouble) addTable(name string) {
+	if !slices.Contains(t.Tables, name) {
+		t.Tables = append(t.Tables, name)
+	}
+}
+
+func (t *Trouble) addServer(address string) {
+	if address != "" && !slices.Contains(t.Servers, address) {
+		t.Servers = append(t.Servers, address)
+	}
+}
+
+func (t *Trouble) count(tablet tserver.TabletStatus) {
+	t.Tablets++
+	t.MemoryBytes += tablet.MemoryBytes
+	t.SpilledBytes += catalog.TotalBytes(tablet.Record.Spills())
+	t.LogSegments, t.EarlierLogs = max(t.LogSegments, tablet.LogSegments), max(t.EarlierLogs, tablet.EarlierLogs)
 }
 
 // cause is what failures have in common if one repair ends them all.
@@ -58,29 +84,34 @@ type troubles struct {
 }
 
 // troubles takes the system as p.
-func (m *Manager) troubles(p place, tables []tserver.TableStatus) []*Trouble {
+func (m *Manager) troubles(p place, s *survey) []*Trouble {
 	ts := troubles{Manager: m, byCause: map[cause]*Trouble{}}
 	// A cause is listed once, as the first of these kinds that it brings about.
 	for _, kind := range []string{troubleLoad, troubleMinc, troubleMajc, troubleSettings} {
-		for _, table := range tables {
-			if p.table = p.meta.Tables[table.Record.ID]; p.table != nil {
-				p.namespace = p.meta.Namespaces[p.table.Namespace]
-				ts.addTable(p, kind, table)
+		for _, server := range s.answers {
+			for _, table := range server.said.Tables {
+				if p, exists := p.at(table.Record.ID); exists {
+					ts.addTable(p, kind, server.Address, table)
+				}
 			}
 		}
 	}
+	ts.addServers(p, s)
 	slices.SortStableFunc(ts.all, func(a, b *Trouble) int {
 		return cmp.Or(slices.Index(gravestFirst, a.Kind)-slices.Index(gravestFirst, b.Kind), a.since.Compare(b.since))
 	})
 	for _, t := range ts.all {
 		slices.Sort(t.Tables)
+		slices.Sort(t.Servers)
 	}
 	return ts.all
 }
 
-func (ts *troubles) addTable(p place, kind string, table tserver.TableStatus) {
+func (ts *troubles) addTable(p place, kind, server string, table tserver.TableStatus) {
 	if kind == troubleSettings && table.Invalid != nil {
-		ts.find(p, kind, &minc.Failure{Reason: table.Invalid.Reason, Err: table.Invalid.Err})
+		if t := ts.find(p, kind, &minc.Failure{Reason: table.Invalid.Reason, Err: table.Invalid.Err}); t.Kind == kind {
+			t.addServer(ts.inCluster(server))
+		}
 	}
 	// Thousands of tablets may fail alike, so only the first of them is looked into.
 	found := map[cause]*Trouble{}
@@ -95,7 +126,7 @@ func (ts *troubles) addTable(p place, kind string, table tserver.TableStatus) {
 			found[alike] = ts.find(p, kind, failure)
 		}
 		if t := found[alike]; t.Kind == kind {
-			ts.addTablet(p, t, tablet, failure.Since)
+			ts.addTablet(p, t, located{TabletStatus: tablet, Server: server}, failure.Since)
 			if kind == troubleMinc && table.WritesHeld != nil {
 				t.HeldWrites[table.Name] = table.WritesHeld.Error()
 			}
@@ -128,17 +159,13 @@ func (ts *troubles) find(p place, kind string, failure *minc.Failure) *Trouble {
 		t = &Trouble{Kind: kind, Failure: f, HeldWrites: map[string]string{}}
 		ts.byCause[c], ts.all = t, append(ts.all, t)
 	}
-	if !slices.Contains(t.Tables, p.tableName()) {
-		t.Tables = append(t.Tables, p.tableName())
-	}
+	t.addTable(p.tableName())
 	return t
 }
 
-func (ts *troubles) addTablet(p place, t *Trouble, tablet tserver.TabletStatus, since time.Time) {
-	t.Tablets++
-	t.MemoryBytes += tablet.MemoryBytes
-	t.SpilledBytes += catalog.TotalBytes(tablet.Record.Spills())
-	t.LogSegments, t.EarlierLogs = max(t.LogSegments, tablet.LogSegments), max(t.EarlierLogs, tablet.EarlierLogs)
+func (ts *troubles) addTablet(p place, t *Trouble, tablet located, since time.Time) {
+	t.count(tablet.TabletStatus)
+	t.addServer(ts.inCluster(tablet.Server))
 
 	failureOf := func(e Tablet) *Failure { return failureOfKind(t.Kind, e.State, e.Failure, e.MajcFailure) }
 	at := len(t.Examples)

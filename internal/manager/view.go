@@ -29,16 +29,24 @@ func isView(t *catalog.Table) bool { return t == metadataTable || t == rootTable
 
 // view is the tablets that a system table shows, in the order of their rows.
 type view struct {
-	meta    *catalog.Meta
-	address string
-	tablets []*catalog.Tablet
+	meta *catalog.Meta
+	// locate returns the address of a tablet's owner, or "" if that has ended.
+	locate func(owner catalog.RunID) string
+	tablets   []*catalog.Tablet
 }
 
 func (m *Manager) snapshotView(id catalog.TableID) *view {
-	v := &view{meta: m.catalog.Meta(), address: m.address}
+	v := &view{meta: m.catalog.Meta(), locate: func(catalog.RunID) string { return m.address }}
 	if id == rootTable.ID {
-		v.tablets = []*catalog.Tablet{{Table: metadataTable.ID, Owner: "0"}}
+		v.tablets = []*catalog.Tablet{{Table: metadataTable.ID, Owner: "0"}} // any server serves it
 		return v
+	}
+	if m.cluster != nil {
+		addresses := map[catalog.RunID]string{}
+		for _, member := range m.catalog.Members() {
+			addresses[member.Run] = member.Address
+		}
+		v.locate = func(owner catalog.RunID) string { return addresses[owner] }
 	}
 	byRow := func(a, b catalog.TableID) int { return cmp.Compare(a+";", b+";") }
 	for _, table := range slices.SortedFunc(maps.Keys(v.meta.Tables), byRow) {
@@ -69,8 +77,8 @@ func (v *view) entries(t *catalog.Tablet) []cell.Entry {
 	for path, size := range sizes {
 		add("file", path, fmt.Sprintf("%d,0", size)) // the catalog does not count entries
 	}
-	if t.Owner != "" {
-		add("loc", string(t.Owner), v.address)
+	if address := v.locate(t.Owner); t.Owner != "" && address != "" {
+		add("loc", string(t.Owner), address)
 	}
 	directory, clock, previous := "default_tablet", "M", "\x00"
 	if t.Rows.EndRow != nil {

@@ -77,14 +77,14 @@ func (h adminHandler) Drain(ctx context.Context, credential []byte, server strin
 
 func (h adminHandler) Tablets(ctx context.Context, credential []byte, table string) ([]*admin.TabletInfo, error) {
 	return askAdmin(ctx, h, credential, func(who security.Principal) ([]*admin.TabletInfo, error) {
-		tablets, err := h.manager.Tablets(who, table)
+		tablets, err := h.manager.Tablets(ctx, who, table)
 		return each(tablets, tabletToAdmin), err
 	})
 }
 
 func tabletToAdmin(t manager.Tablet) *admin.TabletInfo {
 	files, spills := t.Record.Flushed(), t.Record.Spills()
-	return &admin.TabletInfo{
+	info := &admin.TabletInfo{
 		ID: int64(t.Record.ID), PrevEndRow: t.Record.Rows.PrevEndRow, EndRow: t.Record.Rows.EndRow,
 		Table: t.Table, Server: t.Server, State: t.State, FlushId: int64(t.Record.FlushID),
 		Files: int32(len(files)), FileBytes: catalog.TotalBytes(files),
@@ -93,6 +93,10 @@ func tabletToAdmin(t manager.Tablet) *admin.TabletInfo {
 		LogSegments: int32(t.LogSegments), EarlierLogs: int32(t.EarlierLogs),
 		Failure: failureToAdmin(t.Failure), MajcFailure: failureToAdmin(t.MajcFailure),
 	}
+	if t.Reason != nil {
+		info.Reason = new(text(t.Reason.Error()))
+	}
+	return info
 }
 
 func failureToAdmin(f *manager.Failure) *admin.Failure {

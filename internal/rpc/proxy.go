@@ -114,12 +114,12 @@ func (h *proxyHandler) GetTabletServers(ctx context.Context, credential []byte) 
 }
 
 func (h *proxyHandler) PingTabletServer(ctx context.Context, credential []byte, address string) error {
-	return h.do(ctx, credential, func(who security.Principal) error { return h.manager.CheckServer(who, address, security.Anyone) })
+	return h.do(ctx, credential, func(who security.Principal) error { return h.manager.Ping(ctx, who, address) })
 }
 
 func (h *proxyHandler) GetActiveCompactions(ctx context.Context, credential []byte, address string) ([]*proxy.ActiveCompaction, error) {
 	return ask(ctx, h, credential, func(who security.Principal) ([]*proxy.ActiveCompaction, error) {
-		running, err := h.manager.Compactions(who, address)
+		running, err := h.manager.Compactions(ctx, who, address)
 		return each(running, activeCompaction), err
 	})
 }

@@ -29,6 +29,9 @@ func (h adminHandler) Status(ctx context.Context, credential []byte) (*admin.Ser
 			CompletedMajcs: int64(s.CompletedMajcs), FailedMajcs: int64(s.FailedMajcs), QueuedMajcs: int32(s.QueuedMajcs),
 			Tables: each(s.Tables, tableToAdmin), Problems: each(s.Troubles, troubleToAdmin),
 		}
+		if s.Servers != nil {
+			status.Servers = each(s.Servers, serverToAdmin)
+		}
 		if s.LogFailure != nil {
 			status.LogFailure = new(text(s.LogFailure.Error()))
 		}
@@ -86,7 +89,7 @@ func tableToAdmin(t tserver.TableStatus) *admin.TableStatus {
 
 func troubleToAdmin(t *manager.Trouble) *admin.Problem {
 	return &admin.Problem{
-		Kind: t.Kind, Failure: failureToAdmin(t.Failure), Tables: t.Tables,
+		Kind: t.Kind, Failure: failureToAdmin(t.Failure), Tables: t.Tables, Servers: t.Servers,
 		Tablets: int32(t.Tablets), Examples: each(t.Examples, tabletToAdmin),
 		MemtableBytes: t.MemoryBytes, SpilledBytes: t.SpilledBytes,
 		LogSegments: int32(t.LogSegments), EarlierLogs: int32(t.EarlierLogs), HeldWrites: t.HeldWrites,
@@ -104,13 +107,17 @@ func repairToAdmin(r *manager.Repair) *admin.Repair {
 	}
 }
 
-func compactionToAdmin(table string, c tserver.Compaction) *admin.Compaction {
+func compactionToAdmin(table string, c manager.Compaction) *admin.Compaction {
 	kind := "majc"
 	if c.Minor {
 		kind = "minc"
 	}
-	return &admin.Compaction{
+	running := &admin.Compaction{
 		Table: table, PrevEndRow: c.Rows.PrevEndRow, EndRow: c.Rows.EndRow, Kind: kind,
 		StartedMs: c.Started.UnixMilli(), EntriesRead: c.EntriesRead, EntriesWritten: c.EntriesWritten,
 	}
+	if c.Server != "" {
+		running.Server = &c.Server
+	}
+	return running
 }

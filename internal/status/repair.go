@@ -95,6 +95,27 @@ func repairLoad(f *admin.Failure, table string) Repair {
 	return Repair{"put back what is missing or repair its volume, then try again", command("load", table)}
 }
 
+// repairCluster is for a problem that is with servers, not with a table.
+func repairCluster(p *admin.Problem) Repair {
+	var server string
+	if len(p.Servers) > 0 {
+		server = p.Servers[0]
+	}
+	switch reason := p.Failure.Reason; {
+	case p.Kind == "server":
+		return Repair{Advice: "look at its process and log, and at the network to its Thrift port; if it hangs, kill it and start it again"}
+	case p.Kind == "waiting" && reason == "private":
+		return Repair{Advice: "start the server that was at " + Printable(server) + " again, with the same --data-dir"}
+	case p.Kind == "waiting":
+		return Repair{Advice: "start a server that has all their volumes"}
+	case reason == "minc":
+		return Repair{"repair the minor compactions that fail on it, then wait for it to empty", command("drain", server, "--wait", "5m")}
+	case reason == "private":
+		return Repair{"accept that its tablets wait while it is stopped, or end the drain", command("drain", server, "--cancel")}
+	}
+	return Repair{"start another server that has the same volumes, or end the drain", command("drain", server, "--cancel")}
+}
+
 func command(words ...string) string { return "tabletd " + strings.Join(each(words, ShellWord), " ") }
 
 // A word that starts with = is a command's path in zsh.

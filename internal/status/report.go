@@ -9,7 +9,7 @@ import (
 	"tabletd/thrift/admin"
 )
 
-// Report is a server at one moment.
+// Report is a server, or a cluster as one of its servers finds it, at one moment.
 type Report struct {
 	Server     string `json:"server"`
 	InstanceID string `json:"instanceId"`
@@ -17,7 +17,9 @@ type Report struct {
 	Started    Time   `json:"started"`
 	Now        Time   `json:"now"`
 	// Problems has the gravest first.
-	Problems    []Problem   `json:"problems"`
+	Problems []Problem `json:"problems"`
+	// Servers is empty outside a cluster.
+	Servers     []Server    `json:"servers,omitempty"`
 	Tables      []Table     `json:"tables"`
 	Memory      Memory      `json:"memory"`
 	Log         Log         `json:"log"`
@@ -75,9 +77,10 @@ type Compaction struct {
 	Kind  string `json:"kind"`
 	Table string `json:"table"`
 	Rows
-	Started        Time  `json:"started"`
-	EntriesRead    Count `json:"entriesRead"`
-	EntriesWritten Count `json:"entriesWritten"`
+	Server         string `json:"server,omitempty"`
+	Started        Time   `json:"started"`
+	EntriesRead    Count  `json:"entriesRead"`
+	EntriesWritten Count  `json:"entriesWritten"`
 }
 
 // NewReport puts a server's status in words.
@@ -85,7 +88,7 @@ func NewReport(s *admin.ServerStatus) Report {
 	r := Report{
 		Server: Printable(s.Server), InstanceID: Printable(s.InstanceId), Version: Printable(s.Version),
 		Started: Time(s.StartedMs), Now: Time(s.NowMs),
-		Problems: each(s.Problems, newProblem), Tables: each(s.Tables, newTable),
+		Problems: each(s.Problems, newProblem), Servers: NewServers(s.Servers), Tables: each(s.Tables, newTable),
 		Memory: Memory{
 			UsedBytes: Bytes(s.MemoryUsedBytes), BudgetBytes: Bytes(s.MemoryBudgetBytes),
 			ReservedBytes: Bytes(s.MemoryReservedBytes), HeldWrites: Count(s.HeldWrites),
@@ -97,7 +100,7 @@ func NewReport(s *admin.ServerStatus) Report {
 		},
 	}
 	if s.LogFailure != nil {
-		r.Problems = slices.Insert(r.Problems, 0, logProblem(*s.LogFailure))
+		r.Problems = slices.Insert(r.Problems, 0, logProblem(s))
 	}
 	mostSegments := Count(1)
 	for _, t := range r.Tables {
@@ -127,7 +130,7 @@ func newTable(t *admin.TableStatus) Table {
 
 func newCompaction(c *admin.Compaction) Compaction {
 	return Compaction{
-		Printable(c.Kind), Printable(c.Table), NewRows(c.PrevEndRow, c.EndRow),
+		Printable(c.Kind), Printable(c.Table), NewRows(c.PrevEndRow, c.EndRow), Printable(c.GetServer()),
 		Time(c.StartedMs), Count(c.EntriesRead), Count(c.EntriesWritten),
 	}
 }
@@ -171,13 +174,19 @@ func (t Table) Condition() string {
 	return strings.Join(parts, ", ")
 }
 
-// Spilled says how much of its quota the table has spilled, if any.
-func (t Table) Spilled() string {
-	if t.SpilledBytes == 0 {
+// Spilled says how much of its quota a table has spilled, if any.
+func (r Report) Spilled(t Table) string {
+	switch {
+	case t.SpilledBytes == 0:
 		return t.SpilledBytes.String()
+	case len(r.Servers) > 0:
+		return fmt.Sprintf("%v of %v a server", t.SpilledBytes, t.SpillQuotaBytes)
 	}
 	return fmt.Sprintf("%v of %v", t.SpilledBytes, t.SpillQuotaBytes)
 }
+
+// Where names the compaction's server, in a cluster.
+func (c Compaction) Where() string { return on(c.Server) }
 
 // Keepers names the tables in KeptBy.
 func (l Log) Keepers() string { return listTables(l.KeptBy) }

@@ -13,8 +13,10 @@ type Tablet struct {
 	ID    string `json:"id"`
 	Table string `json:"table"`
 	Rows
-	Server        string   `json:"server"`
-	State         string   `json:"state"`
+	Server string `json:"server"`
+	State  string `json:"state"`
+	// Reason explains the states waiting and unknown.
+	Reason        string   `json:"reason,omitempty"`
 	Files         Count    `json:"files"`
 	FileBytes     Bytes    `json:"fileBytes"`
 	Spills        Count    `json:"spills"`
@@ -32,7 +34,7 @@ type Tablet struct {
 func NewTablet(t *admin.TabletInfo) Tablet {
 	return Tablet{
 		ID: catalog.TabletID(t.ID).String(), Table: Printable(t.Table), Rows: NewRows(t.PrevEndRow, t.EndRow),
-		Server: Printable(t.Server), State: Printable(t.State), FlushID: t.FlushId,
+		Server: Printable(t.Server), State: Printable(t.State), Reason: Printable(t.GetReason()), FlushID: t.FlushId,
 		Files: Count(t.Files), FileBytes: Bytes(t.FileBytes), Spills: Count(t.Spills), SpilledBytes: Bytes(t.SpilledBytes),
 		MemtableBytes: Bytes(t.MemtableBytes), ReservedBytes: Bytes(t.ReservedBytes),
 		LogSegments: Count(t.LogSegments), EarlierLogs: Count(t.EarlierLogs),

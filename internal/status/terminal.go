@@ -3,6 +3,7 @@ package status
 import (
 	"bytes"
 	"fmt"
+	"strings"
 	"text/tabwriter"
 )
 
@@ -21,7 +22,7 @@ func (r Report) Text() string {
 		}
 		label := p.Tablets.Of("tablet")
 		for _, t := range p.Examples {
-			line("  %s\t%s %s %s", label, t.Table, t.ID, t.Range())
+			line("  %s\t%s %s %s%s", label, t.Table, t.ID, t.Range(), p.Where(t))
 			if cause := p.OwnCause(t); cause != "" {
 				line("  \t  %s", cause)
 			}
@@ -36,11 +37,14 @@ func (r Report) Text() string {
 			line("  To repair\t%s with:\n  \t%s", p.Repair.Advice, p.Repair.Command)
 		}
 	}
+	if len(r.Servers) > 0 {
+		line("\n%s", strings.TrimSuffix(ServersText(r.Servers), "\n"))
+	}
 	if len(r.Tables) > 0 {
 		line("\nTABLE\tSTATE\tTABLETS\tMEMORY\tSPILLED\tFILES\tSIZE")
 	}
 	for _, t := range r.Tables {
-		line("%s\t%s\t%v\t%v\t%v\t%v\t%v", t.Name, t.Condition(), t.Tablets, t.MemtableBytes, t.Spilled(), t.Files, t.FileBytes)
+		line("%s\t%s\t%v\t%v\t%v\t%v\t%v", t.Name, t.Condition(), t.Tablets, t.MemtableBytes, r.Spilled(t), t.Files, t.FileBytes)
 	}
 	m, c, keepers := r.Memory, r.Compactions, ""
 	if len(r.Log.KeptBy) > 0 {
@@ -51,7 +55,7 @@ func (r Report) Text() string {
 	line("Mincs\t%v completed, %v failed", c.CompletedMincs, c.FailedMincs)
 	line("Majcs\t%v completed, %v failed, %v queued", c.CompletedMajcs, c.FailedMajcs, c.QueuedMajcs)
 	for _, run := range c.Running {
-		line("Running\t%s of %s %s for %s, %s read", run.Kind, run.Table, run.Range(), run.Started.Until(r.Now), run.EntriesRead.Of("entry"))
+		line("Running\t%s of %s %s%s for %s, %s read", run.Kind, run.Table, run.Range(), run.Where(), run.Started.Until(r.Now), run.EntriesRead.Of("entry"))
 	}
 	_ = columns.Flush()
 	return text.String()

@@ -89,6 +89,11 @@ func (s *Server) disown(ctx context.Context, id catalog.TabletID, to *catalog.Me
 
 // CanHost returns ErrPrivate unless a member reaches all of a tablet's files and logs.
 func CanHost(meta *catalog.Meta, member *catalog.Member, record *catalog.Tablet) error {
+	return reaches(meta, member, VolumesOf(meta, record))
+}
+
+// VolumesOf returns the volume of each of a tablet's files and logs.
+func VolumesOf(meta *catalog.Meta, record *catalog.Tablet) []catalog.VolumeID {
 	needed := make([]catalog.VolumeID, 0, 8)
 	for _, ref := range record.Files {
 		needed = append(needed, ref.Volume)
@@ -98,7 +103,7 @@ func CanHost(meta *catalog.Meta, member *catalog.Member, record *catalog.Tablet)
 			needed = append(needed, run.LogVolume)
 		}
 	}
-	return reaches(meta, member, needed)
+	return needed
 }
 
 func reaches(meta *catalog.Meta, member *catalog.Member, volumes []catalog.VolumeID) error {

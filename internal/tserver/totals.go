@@ -10,6 +10,23 @@ type Totals struct {
 	CompletedMincs, FailedMincs, CompletedMajcs, FailedMajcs uint64
 }
 
+// Add makes t the sum of two servers' totals.
+func (t *Totals) Add(other Totals) {
+	t.BudgetBytes += other.BudgetBytes
+	t.MemoryBytes += other.MemoryBytes
+	t.ReservedBytes += other.ReservedBytes
+	t.SpilledBytes += other.SpilledBytes
+	t.LogBytes += other.LogBytes
+	t.LogLimitBytes += other.LogLimitBytes
+	t.LogSegments += other.LogSegments
+	t.HeldWrites += other.HeldWrites
+	t.QueuedMajcs += other.QueuedMajcs
+	t.CompletedMincs += other.CompletedMincs
+	t.FailedMincs += other.FailedMincs
+	t.CompletedMajcs += other.CompletedMajcs
+	t.FailedMajcs += other.FailedMajcs
+}
+
 // Totals returns the server's figures as they are now.
 func (s *Server) Totals() Totals {
 	limits, log := s.limits(), s.log.Stats()

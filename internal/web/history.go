@@ -60,12 +60,14 @@ type chart struct {
 	Title, Peak, Span string
 	Width             int
 	Lines             []line
+	// OneOfMany says that the figures beside it are a cluster's, while it is one server's.
+	OneOfMany bool
 }
 
 // line has a class for its colour, and SVG's points for itself and the area under it.
 type line struct{ Class, Points, Area string }
 
-func (h *history) charts() charts {
+func (h *history) charts(clustered bool) charts {
 	h.mu.Lock()
 	samples := slices.Clone(h.samples)
 	h.mu.Unlock()
@@ -77,7 +79,7 @@ func (h *history) charts() charts {
 			values = append(values, float64(read(s)))
 		}
 		peak := slices.Max(values)
-		return chart{title, status.Bytes(peak).String(), span, width, []line{draw("level", values, peak, width)}}
+		return chart{title, status.Bytes(peak).String(), span, width, []line{draw("level", values, peak, width)}, clustered}
 	}
 	rate := func(read func(tserver.Totals) uint64) []float64 {
 		values := make([]float64, len(samples))
@@ -98,7 +100,7 @@ func (h *history) charts() charts {
 		Memory:      level("Memory in memtables", func(s tserver.Totals) int64 { return s.MemoryBytes }),
 		Spills:      level("Bytes in spills", func(s tserver.Totals) int64 { return s.SpilledBytes }),
 		Log:         level("Bytes in the log", func(s tserver.Totals) int64 { return s.LogBytes }),
-		Compactions: chart{"Compactions completed and failed", humanize.Commaf(peak) + "/s", span, width, lines},
+		Compactions: chart{"Compactions completed and failed", humanize.Commaf(peak) + "/s", span, width, lines, clustered},
 	}
 }
 

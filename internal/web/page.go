@@ -102,7 +102,7 @@ func (p *Page) render(ctx context.Context, source *Source, user, password string
 	if err != nil {
 		return nil, err
 	}
-	v := newView(status.NewReport(found), q, p.history.charts())
+	v := newView(status.NewReport(found), q, p.history.charts(len(found.Servers) > 0))
 	if v.Query.Table != "" {
 		tablets, err := source.Admin.Tablets(ctx, credential, v.Query.Table)
 		v.listTablets(tablets, err)

@@ -88,15 +88,19 @@ func TestWhatUsersChoseStaysText(t *testing.T) {
 	tablets := []*admin.TabletInfo{
 		{Table: chosen, State: "open", EndRow: []byte(chosen), Failure: failure(chosen + "!")},
 		{Table: chosen, State: "open", PrevEndRow: []byte(chosen), MajcFailure: failure(chosen)},
+		{Table: chosen, State: "unknown", PrevEndRow: []byte(chosen), Server: chosen, Reason: new(chosen)},
 	}
 	p := open(t, nil, &fixed{tablets: tablets, status: admin.ServerStatus{
 		Server: chosen, Version: chosen, InstanceId: chosen, LogFailure: new(chosen),
 		Tables: []*admin.TableStatus{{Name: chosen, State: chosen, LogSegments: 1}},
 		Problems: []*admin.Problem{{
 			Kind: "minc", Failure: failure(chosen), Tables: []string{chosen, chosen}, Tablets: 9, Examples: tablets,
-			HeldWrites: map[string]string{chosen: chosen},
+			HeldWrites: map[string]string{chosen: chosen}, Servers: []string{chosen, chosen},
+		}, {
+			Kind: "waiting", Failure: &admin.Failure{Reason: "private", Message: chosen}, Servers: []string{chosen},
 		}},
-		Compactions: []*admin.Compaction{{Kind: "minc", Table: chosen, EndRow: []byte(chosen)}},
+		Servers: []*admin.ServerInfo{{Address: chosen, HttpAddress: chosen, State: chosen, Version: chosen, Error: new(chosen)}},
+		Compactions: []*admin.Compaction{{Kind: "minc", Table: chosen, EndRow: []byte(chosen), Server: new(chosen)}},
 	}})
 	for _, query := range []url.Values{{}, {"table": {chosen}, "row": {chosen + `\`}, "show": {chosen}, "page": {chosen}}} {
 		page := get(p, local, query.Encode()).Body.String()
@@ -169,7 +173,7 @@ func TestChartsSpanTheLastFiveMinutes(t *testing.T) {
 		})()
 		time.Sleep(10 * time.Minute)
 		synctest.Wait()
-		c := h.charts()
+		c := h.charts(false)
 		if points := c.Memory.Lines[0].Points; c.Memory.Peak != status.Bytes(300).String() || !strings.HasPrefix(points, "0,0 ") || !strings.HasSuffix(points, " 150,100 ") {
 			t.Errorf("memory fell from 300 to 0, and is drawn as %+v", c.Memory)
 		}

@@ -20,6 +20,7 @@ var worstFirst = []struct {
 	applies      func(*admin.TabletInfo) bool
 }{
 	{"bad", "failing", func(t *admin.TabletInfo) bool { return t.Failure != nil }},
+	{"bad", "without a server that answers", func(t *admin.TabletInfo) bool { return t.Reason != nil }},
 	{"poor", "with failing majcs", func(t *admin.TabletInfo) bool { return t.MajcFailure != nil }},
 	{"idle", "not open", filters["not-open"]},
 	{"good", "open", func(*admin.TabletInfo) bool { return true }},

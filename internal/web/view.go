@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// perPage is how many tables, and how many tablets, the page lists at once.
+	// perPage is how many servers, tables and tablets the page lists at once.
 	perPage = 20
 	// maxProblems and maxRunning bound lists that have no further pages.
 	maxProblems, maxRunning = 20, 8
@@ -59,13 +59,14 @@ func clip(text string, most int) string {
 
 // query is what the address asks to see. Pages count from 1.
 type query struct {
-	Table, Show, Row      string
-	tablePage, tabletPage int
+	Table, Show, Row                  string
+	serverPage, tablePage, tabletPage int
 }
 
 func parseQuery(values url.Values) query {
 	q := query{Table: values.Get("table"), Show: values.Get("show"), Row: values.Get("row")}
 	q.tablePage, _ = strconv.Atoi(values.Get("tables")) // anything else is the first page
+	q.serverPage, _ = strconv.Atoi(values.Get("servers"))
 	q.tabletPage, _ = strconv.Atoi(values.Get("page"))
 	return q
 }
@@ -76,7 +77,7 @@ func (q query) link(section string) string {
 	if q.Show != "" {
 		values.Set("show", q.Show)
 	}
-	for name, page := range map[string]int{"tables": q.tablePage, "page": q.tabletPage} {
+	for name, page := range map[string]int{"servers": q.serverPage, "tables": q.tablePage, "page": q.tabletPage} {
 		if page > 1 {
 			values.Set(name, strconv.Itoa(page))
 		}
@@ -117,12 +118,13 @@ type view struct {
 	Query  query
 	Charts charts
 
-	ShownProblems           []status.Problem
-	ShownRunning            []status.Compaction
-	ShownTables             []status.Table
-	ShownTablets            []status.Tablet
-	TablePager, TabletPager pager
-	Strip                   []bar
+	ShownProblems                        []status.Problem
+	ShownRunning                         []status.Compaction
+	ShownServers                         []status.Server
+	ShownTables                          []status.Table
+	ShownTablets                         []status.Tablet
+	ServerPager, TablePager, TabletPager pager
+	Strip                                []bar
 	// Found is the id of the tablet that holds Query.Row.
 	Found string
 	// Notice says why the tablets are not those asked for.
@@ -142,6 +144,11 @@ func newView(r status.Report, q query, c charts) *view {
 		ShownProblems: r.Problems[:min(len(r.Problems), maxProblems)],
 		ShownRunning:  r.Compactions.Running[:min(len(r.Compactions.Running), maxRunning)],
 	}
+	v.ShownServers, v.ServerPager = paginate(r.Servers, q.serverPage, func(page int) string {
+		to := q
+		to.serverPage = page
+		return to.link("servers")
+	})
 	v.ShownTables, v.TablePager = paginate(r.Tables, q.tablePage, func(page int) string {
 		to := q
 		to.tablePage = page
@@ -187,6 +194,17 @@ func (v *view) listTablets(tablets []*admin.TabletInfo, err error) {
 // TabletsLink leads to a table's tablets.
 func (v *view) TabletsLink(table, show string) string {
 	return query{Table: table, Show: show, tablePage: v.Query.tablePage}.link("tablets")
+}
+
+// RestLink leads to the tablets that a problem has no room for.
+func (v *view) RestLink(p status.Problem) string {
+	if p.Kind == "waiting" || p.Kind == "server" {
+		return v.TabletsLink(p.Tables[0], "not-open")
+	}
+	if p.Kind == "drain" && p.Failure.Reason != "minc" {
+		return v.TabletsLink(p.Tables[0], "")
+	}
+	return v.TabletsLink(p.Tables[0], "failing")
 }
 
 // Typed shows text from the address.

@@ -1269,8 +1269,8 @@ func (p *Failure) Validate() error {
 //   - ID
 //   - PrevEndRow
 //   - EndRow
-//   - Server: The Thrift address of its server.
-//   - State: Such as open, closing, unloaded or error.
+//   - Server: The Thrift address of its server. In a cluster it is empty while no server has it.
+//   - State: Such as open, closing, unloaded or error; in a cluster also waiting or unknown.
 //   - Files: Its files, not counting spills.
 //   - FileBytes
 //   - Spills
@@ -1283,6 +1283,7 @@ func (p *Failure) Validate() error {
 //   - Table
 //   - LogSegments: How many segments of the server's log stay for the sake of its memtables.
 //   - EarlierLogs: How many logs of the server's earlier runs it still needs.
+//   - Reason: In state waiting, why no server has it. In state unknown, why its server did not tell.
 type TabletInfo struct {
 	ID            int64    `thrift:"id,1" db:"id" json:"id"`
 	PrevEndRow    []byte   `thrift:"prevEndRow,2" db:"prevEndRow" json:"prevEndRow,omitempty"`
@@ -1301,6 +1302,7 @@ type TabletInfo struct {
 	Table         string   `thrift:"table,15" db:"table" json:"table"`
 	LogSegments   int32    `thrift:"logSegments,16" db:"logSegments" json:"logSegments"`
 	EarlierLogs   int32    `thrift:"earlierLogs,17" db:"earlierLogs" json:"earlierLogs"`
+	Reason        *string  `thrift:"reason,18" db:"reason" json:"reason,omitempty"`
 }
 
 func NewTabletInfo() *TabletInfo {
@@ -1389,6 +1391,15 @@ func (p *TabletInfo) GetEarlierLogs() int32 {
 	return p.EarlierLogs
 }
 
+var TabletInfo_Reason_DEFAULT string
+
+func (p *TabletInfo) GetReason() string {
+	if !p.IsSetReason() {
+		return TabletInfo_Reason_DEFAULT
+	}
+	return *p.Reason
+}
+
 func (p *TabletInfo) IsSetPrevEndRow() bool {
 	return p.PrevEndRow != nil
 }
@@ -1403,6 +1414,10 @@ func (p *TabletInfo) IsSetFailure() bool {
 
 func (p *TabletInfo) IsSetMajcFailure() bool {
 	return p.MajcFailure != nil
+}
+
+func (p *TabletInfo) IsSetReason() bool {
+	return p.Reason != nil
 }
 
 func (p *TabletInfo) Read(ctx context.Context, iprot thrift.TProtocol) error {
@@ -1589,6 +1604,16 @@ func (p *TabletInfo) Read(ctx context.Context, iprot thrift.TProtocol) error {
 					return err
 				}
 			}
+		case 18:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField18(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
 		default:
 			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
 				return err
@@ -1755,6 +1780,15 @@ func (p *TabletInfo) ReadField17(ctx context.Context, iprot thrift.TProtocol) er
 	return nil
 }
 
+func (p *TabletInfo) ReadField18(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 18: ", err)
+	} else {
+		p.Reason = &v
+	}
+	return nil
+}
+
 func (p *TabletInfo) Write(ctx context.Context, oprot thrift.TProtocol) error {
 	if err := oprot.WriteStructBegin(ctx, "TabletInfo"); err != nil {
 		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
@@ -1809,6 +1843,9 @@ func (p *TabletInfo) Write(ctx context.Context, oprot thrift.TProtocol) error {
 			return err
 		}
 		if err := p.writeField17(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField18(ctx, oprot); err != nil {
 			return err
 		}
 	}
@@ -2050,6 +2087,21 @@ func (p *TabletInfo) writeField17(ctx context.Context, oprot thrift.TProtocol) (
 	return err
 }
 
+func (p *TabletInfo) writeField18(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetReason() {
+		if err := oprot.WriteFieldBegin(ctx, "reason", thrift.STRING, 18); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 18:reason: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.Reason)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.reason (18) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 18:reason: ", p), err)
+		}
+	}
+	return err
+}
+
 func (p *TabletInfo) Equals(other *TabletInfo) bool {
 	if p == other {
 		return true
@@ -2106,6 +2158,14 @@ func (p *TabletInfo) Equals(other *TabletInfo) bool {
 	}
 	if p.EarlierLogs != other.EarlierLogs {
 		return false
+	}
+	if p.Reason != other.Reason {
+		if p.Reason == nil || other.Reason == nil {
+			return false
+		}
+		if (*p.Reason) != (*other.Reason) {
+			return false
+		}
 	}
 	return true
 }
@@ -2814,7 +2874,7 @@ func (p *ConfigProblem) Validate() error {
 //   - Invalid: Present while the table's settings cannot work.
 //   - TabletStates: How many of its tablets are in each state.
 //   - Files
-//   - SpillQuotaBytes: Its table.spill.max.
+//   - SpillQuotaBytes: Its table.spill.max, which holds for each server.
 //   - LogSegments: The most logSegments of any of its tablets.
 type TableStatus struct {
 	Name            string           `thrift:"name,1" db:"name" json:"name"`
@@ -3551,8 +3611,10 @@ func (p *TableStatus) Validate() error {
 // One cause of trouble, however many tablets and tables it affects.
 //
 // Attributes:
-//   - Kind: What fails: load, minc, settings (a dry run of them) or majc.
-//   - Failure: That of the tablet that has failed longest. With settings, it has no times or attempts.
+//   - Kind: What fails: load, minc, settings (a dry run of them) or majc. In a cluster also server (one does
+//
+// not answer), waiting (no server has the tablets), log (another server's) or drain.
+//   - Failure: With load, minc and majc, that of the tablet that has failed longest. Others have no times or attempts.
 //   - Tables: Sorted.
 //   - Tablets
 //   - Examples: Up to five of the tablets, those that have failed longest first.
@@ -3561,6 +3623,7 @@ func (p *TableStatus) Validate() error {
 //   - LogSegments: The most of any of the tablets.
 //   - EarlierLogs
 //   - HeldWrites: Why writes are held, for each of the tables whose are.
+//   - Servers: In a cluster, the servers that have the problem or, with waiting, that are waited for. Sorted.
 type Problem struct {
 	Kind          string            `thrift:"kind,1" db:"kind" json:"kind"`
 	Failure       *Failure          `thrift:"failure,2" db:"failure" json:"failure"`
@@ -3572,6 +3635,7 @@ type Problem struct {
 	LogSegments   int32             `thrift:"logSegments,8" db:"logSegments" json:"logSegments"`
 	EarlierLogs   int32             `thrift:"earlierLogs,9" db:"earlierLogs" json:"earlierLogs"`
 	HeldWrites    map[string]string `thrift:"heldWrites,10" db:"heldWrites" json:"heldWrites"`
+	Servers       []string          `thrift:"servers,11" db:"servers" json:"servers,omitempty"`
 }
 
 func NewProblem() *Problem {
@@ -3623,8 +3687,18 @@ func (p *Problem) GetHeldWrites() map[string]string {
 	return p.HeldWrites
 }
 
+var Problem_Servers_DEFAULT []string
+
+func (p *Problem) GetServers() []string {
+	return p.Servers
+}
+
 func (p *Problem) IsSetFailure() bool {
 	return p.Failure != nil
+}
+
+func (p *Problem) IsSetServers() bool {
+	return p.Servers != nil
 }
 
 func (p *Problem) Read(ctx context.Context, iprot thrift.TProtocol) error {
@@ -3734,6 +3808,16 @@ func (p *Problem) Read(ctx context.Context, iprot thrift.TProtocol) error {
 		case 10:
 			if fieldTypeId == thrift.MAP {
 				if err := p.ReadField10(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 11:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField11(ctx, iprot); err != nil {
 					return err
 				}
 			} else {
@@ -3888,6 +3972,28 @@ func (p *Problem) ReadField10(ctx context.Context, iprot thrift.TProtocol) error
 	return nil
 }
 
+func (p *Problem) ReadField11(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]string, 0, size)
+	p.Servers = tSlice
+	for i := 0; i < size; i++ {
+		var _elem18 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_elem18 = v
+		}
+		p.Servers = append(p.Servers, _elem18)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
 func (p *Problem) Write(ctx context.Context, oprot thrift.TProtocol) error {
 	if err := oprot.WriteStructBegin(ctx, "Problem"); err != nil {
 		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
@@ -3921,6 +4027,9 @@ func (p *Problem) Write(ctx context.Context, oprot thrift.TProtocol) error {
 			return err
 		}
 		if err := p.writeField10(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField11(ctx, oprot); err != nil {
 			return err
 		}
 	}
@@ -4090,6 +4199,29 @@ func (p *Problem) writeField10(ctx context.Context, oprot thrift.TProtocol) (err
 	return err
 }
 
+func (p *Problem) writeField11(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetServers() {
+		if err := oprot.WriteFieldBegin(ctx, "servers", thrift.LIST, 11); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 11:servers: ", p), err)
+		}
+		if err := oprot.WriteListBegin(ctx, thrift.STRING, len(p.Servers)); err != nil {
+			return thrift.PrependError("error writing list begin: ", err)
+		}
+		for _, v := range p.Servers {
+			if err := oprot.WriteString(ctx, string(v)); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+			}
+		}
+		if err := oprot.WriteListEnd(ctx); err != nil {
+			return thrift.PrependError("error writing list end: ", err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 11:servers: ", p), err)
+		}
+	}
+	return err
+}
+
 func (p *Problem) Equals(other *Problem) bool {
 	if p == other {
 		return true
@@ -4106,8 +4238,8 @@ func (p *Problem) Equals(other *Problem) bool {
 		return false
 	}
 	for i, _tgt := range p.Tables {
-		_src18 := other.Tables[i]
-		if _tgt != _src18 {
+		_src19 := other.Tables[i]
+		if _tgt != _src19 {
 			return false
 		}
 	}
@@ -4118,8 +4250,8 @@ func (p *Problem) Equals(other *Problem) bool {
 		return false
 	}
 	for i, _tgt := range p.Examples {
-		_src19 := other.Examples[i]
-		if !_tgt.Equals(_src19) {
+		_src20 := other.Examples[i]
+		if !_tgt.Equals(_src20) {
 			return false
 		}
 	}
@@ -4139,8 +4271,17 @@ func (p *Problem) Equals(other *Problem) bool {
 		return false
 	}
 	for k, _tgt := range p.HeldWrites {
-		_src20 := other.HeldWrites[k]
-		if _tgt != _src20 {
+		_src21 := other.HeldWrites[k]
+		if _tgt != _src21 {
+			return false
+		}
+	}
+	if len(p.Servers) != len(other.Servers) {
+		return false
+	}
+	for i, _tgt := range p.Servers {
+		_src22 := other.Servers[i]
+		if _tgt != _src22 {
 			return false
 		}
 	}
@@ -4181,14 +4322,16 @@ func (p *Problem) Validate() error {
 //   - StartedMs
 //   - EntriesRead
 //   - EntriesWritten
+//   - Server: Present in a cluster.
 type Compaction struct {
-	Table          string `thrift:"table,1" db:"table" json:"table"`
-	PrevEndRow     []byte `thrift:"prevEndRow,2" db:"prevEndRow" json:"prevEndRow,omitempty"`
-	EndRow         []byte `thrift:"endRow,3" db:"endRow" json:"endRow,omitempty"`
-	Kind           string `thrift:"kind,4" db:"kind" json:"kind"`
-	StartedMs      int64  `thrift:"startedMs,5" db:"startedMs" json:"startedMs"`
-	EntriesRead    int64  `thrift:"entriesRead,6" db:"entriesRead" json:"entriesRead"`
-	EntriesWritten int64  `thrift:"entriesWritten,7" db:"entriesWritten" json:"entriesWritten"`
+	Table          string  `thrift:"table,1" db:"table" json:"table"`
+	PrevEndRow     []byte  `thrift:"prevEndRow,2" db:"prevEndRow" json:"prevEndRow,omitempty"`
+	EndRow         []byte  `thrift:"endRow,3" db:"endRow" json:"endRow,omitempty"`
+	Kind           string  `thrift:"kind,4" db:"kind" json:"kind"`
+	StartedMs      int64   `thrift:"startedMs,5" db:"startedMs" json:"startedMs"`
+	EntriesRead    int64   `thrift:"entriesRead,6" db:"entriesRead" json:"entriesRead"`
+	EntriesWritten int64   `thrift:"entriesWritten,7" db:"entriesWritten" json:"entriesWritten"`
+	Server         *string `thrift:"server,8" db:"server" json:"server,omitempty"`
 }
 
 func NewCompaction() *Compaction {
@@ -4227,12 +4370,25 @@ func (p *Compaction) GetEntriesWritten() int64 {
 	return p.EntriesWritten
 }
 
+var Compaction_Server_DEFAULT string
+
+func (p *Compaction) GetServer() string {
+	if !p.IsSetServer() {
+		return Compaction_Server_DEFAULT
+	}
+	return *p.Server
+}
+
 func (p *Compaction) IsSetPrevEndRow() bool {
 	return p.PrevEndRow != nil
 }
 
 func (p *Compaction) IsSetEndRow() bool {
 	return p.EndRow != nil
+}
+
+func (p *Compaction) IsSetServer() bool {
+	return p.Server != nil
 }
 
 func (p *Compaction) Read(ctx context.Context, iprot thrift.TProtocol) error {
@@ -4319,6 +4475,16 @@ func (p *Compaction) Read(ctx context.Context, iprot thrift.TProtocol) error {
 					return err
 				}
 			}
+		case 8:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
 		default:
 			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
 				return err
@@ -4397,6 +4563,15 @@ func (p *Compaction) ReadField7(ctx context.Context, iprot thrift.TProtocol) err
 	return nil
 }
 
+func (p *Compaction) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.Server = &v
+	}
+	return nil
+}
+
 func (p *Compaction) Write(ctx context.Context, oprot thrift.TProtocol) error {
 	if err := oprot.WriteStructBegin(ctx, "Compaction"); err != nil {
 		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
@@ -4421,6 +4596,9 @@ func (p *Compaction) Write(ctx context.Context, oprot thrift.TProtocol) error {
 			return err
 		}
 		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
 			return err
 		}
 	}
@@ -4528,6 +4706,21 @@ func (p *Compaction) writeField7(ctx context.Context, oprot thrift.TProtocol) (e
 	return err
 }
 
+func (p *Compaction) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetServer() {
+		if err := oprot.WriteFieldBegin(ctx, "server", thrift.STRING, 8); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:server: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.Server)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.server (8) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 8:server: ", p), err)
+		}
+	}
+	return err
+}
+
 func (p *Compaction) Equals(other *Compaction) bool {
 	if p == other {
 		return true
@@ -4554,6 +4747,14 @@ func (p *Compaction) Equals(other *Compaction) bool {
 	}
 	if p.EntriesWritten != other.EntriesWritten {
 		return false
+	}
+	if p.Server != other.Server {
+		if p.Server == nil || other.Server == nil {
+			return false
+		}
+		if (*p.Server) != (*other.Server) {
+			return false
+		}
 	}
 	return true
 }
@@ -5508,11 +5709,12 @@ func (p *DrainOptions) Validate() error {
 	return nil
 }
 
-// The totals of one server. Counts of events are since it started.
+// The totals of a server or, in a cluster, the sums over those that answer. Counts of events are
+// since each started.
 //
 // Attributes:
 //   - InstanceId
-//   - Server: Its Thrift address.
+//   - Server: The Thrift address of the server that was asked. The next two are also its own.
 //   - Version
 //   - StartedMs
 //   - MemoryBudgetBytes
@@ -5525,13 +5727,14 @@ func (p *DrainOptions) Validate() error {
 //   - HeldWrites: Writes that are waiting now for memory, log space or a spill quota.
 //   - LogSegments
 //   - LogLimitBytes: The logBytes from which writes are held.
-//   - LogFailure: Present while the log cannot be written.
+//   - LogFailure: Present while the log of the server that was asked cannot be written.
 //   - CompletedMincs
 //   - FailedMincs
 //   - CompletedMajcs
 //   - FailedMajcs
 //   - QueuedMajcs
 //   - Compactions: The oldest first.
+//   - Servers: Present in a cluster.
 type ServerStatus struct {
 	InstanceId          string         `thrift:"instanceId,1" db:"instanceId" json:"instanceId"`
 	Server              string         `thrift:"server,2" db:"server" json:"server"`
@@ -5554,6 +5757,7 @@ type ServerStatus struct {
 	FailedMajcs         int64          `thrift:"failedMajcs,19" db:"failedMajcs" json:"failedMajcs"`
 	QueuedMajcs         int32          `thrift:"queuedMajcs,20" db:"queuedMajcs" json:"queuedMajcs"`
 	Compactions         []*Compaction  `thrift:"compactions,21" db:"compactions" json:"compactions"`
+	Servers             []*ServerInfo  `thrift:"servers,22" db:"servers" json:"servers,omitempty"`
 }
 
 func NewServerStatus() *ServerStatus {
@@ -5649,8 +5853,18 @@ func (p *ServerStatus) GetCompactions() []*Compaction {
 	return p.Compactions
 }
 
+var ServerStatus_Servers_DEFAULT []*ServerInfo
+
+func (p *ServerStatus) GetServers() []*ServerInfo {
+	return p.Servers
+}
+
 func (p *ServerStatus) IsSetLogFailure() bool {
 	return p.LogFailure != nil
+}
+
+func (p *ServerStatus) IsSetServers() bool {
+	return p.Servers != nil
 }
 
 func (p *ServerStatus) Read(ctx context.Context, iprot thrift.TProtocol) error {
@@ -5877,6 +6091,16 @@ func (p *ServerStatus) Read(ctx context.Context, iprot thrift.TProtocol) error {
 					return err
 				}
 			}
+		case 22:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField22(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
 		default:
 			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
 				return err
@@ -5972,11 +6196,11 @@ func (p *ServerStatus) ReadField9(ctx context.Context, iprot thrift.TProtocol) e
 	tSlice := make([]*TableStatus, 0, size)
 	p.Tables = tSlice
 	for i := 0; i < size; i++ {
-		_elem21 := &TableStatus{}
-		if err := _elem21.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem21), err)
+		_elem23 := &TableStatus{}
+		if err := _elem23.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem23), err)
 		}
-		p.Tables = append(p.Tables, _elem21)
+		p.Tables = append(p.Tables, _elem23)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -6001,11 +6225,11 @@ func (p *ServerStatus) ReadField11(ctx context.Context, iprot thrift.TProtocol) 
 	tSlice := make([]*Problem, 0, size)
 	p.Problems = tSlice
 	for i := 0; i < size; i++ {
-		_elem22 := &Problem{}
-		if err := _elem22.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem22), err)
+		_elem24 := &Problem{}
+		if err := _elem24.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem24), err)
 		}
-		p.Problems = append(p.Problems, _elem22)
+		p.Problems = append(p.Problems, _elem24)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -6102,11 +6326,31 @@ func (p *ServerStatus) ReadField21(ctx context.Context, iprot thrift.TProtocol) 
 	tSlice := make([]*Compaction, 0, size)
 	p.Compactions = tSlice
 	for i := 0; i < size; i++ {
-		_elem23 := &Compaction{}
-		if err := _elem23.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem23), err)
+		_elem25 := &Compaction{}
+		if err := _elem25.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem25), err)
 		}
-		p.Compactions = append(p.Compactions, _elem23)
+		p.Compactions = append(p.Compactions, _elem25)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField22(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*ServerInfo, 0, size)
+	p.Servers = tSlice
+	for i := 0; i < size; i++ {
+		_elem26 := &ServerInfo{}
+		if err := _elem26.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem26), err)
+		}
+		p.Servers = append(p.Servers, _elem26)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -6180,6 +6424,9 @@ func (p *ServerStatus) Write(ctx context.Context, oprot thrift.TProtocol) error 
 			return err
 		}
 		if err := p.writeField21(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField22(ctx, oprot); err != nil {
 			return err
 		}
 	}
@@ -6491,6 +6738,29 @@ func (p *ServerStatus) writeField21(ctx context.Context, oprot thrift.TProtocol)
 	return err
 }
 
+func (p *ServerStatus) writeField22(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetServers() {
+		if err := oprot.WriteFieldBegin(ctx, "servers", thrift.LIST, 22); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 22:servers: ", p), err)
+		}
+		if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Servers)); err != nil {
+			return thrift.PrependError("error writing list begin: ", err)
+		}
+		for _, v := range p.Servers {
+			if err := v.Write(ctx, oprot); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+			}
+		}
+		if err := oprot.WriteListEnd(ctx); err != nil {
+			return thrift.PrependError("error writing list end: ", err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 22:servers: ", p), err)
+		}
+	}
+	return err
+}
+
 func (p *ServerStatus) Equals(other *ServerStatus) bool {
 	if p == other {
 		return true
@@ -6525,8 +6795,8 @@ func (p *ServerStatus) Equals(other *ServerStatus) bool {
 		return false
 	}
 	for i, _tgt := range p.Tables {
-		_src24 := other.Tables[i]
-		if !_tgt.Equals(_src24) {
+		_src27 := other.Tables[i]
+		if !_tgt.Equals(_src27) {
 			return false
 		}
 	}
@@ -6537,8 +6807,8 @@ func (p *ServerStatus) Equals(other *ServerStatus) bool {
 		return false
 	}
 	for i, _tgt := range p.Problems {
-		_src25 := other.Problems[i]
-		if !_tgt.Equals(_src25) {
+		_src28 := other.Problems[i]
+		if !_tgt.Equals(_src28) {
 			return false
 		}
 	}
@@ -6578,8 +6848,17 @@ func (p *ServerStatus) Equals(other *ServerStatus) bool {
 		return false
 	}
 	for i, _tgt := range p.Compactions {
-		_src26 := other.Compactions[i]
-		if !_tgt.Equals(_src26) {
+		_src29 := other.Compactions[i]
+		if !_tgt.Equals(_src29) {
+			return false
+		}
+	}
+	if len(p.Servers) != len(other.Servers) {
+		return false
+	}
+	for i, _tgt := range p.Servers {
+		_src30 := other.Servers[i]
+		if !_tgt.Equals(_src30) {
 			return false
 		}
 	}
@@ -6989,11 +7268,11 @@ func (p *Backup) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
 	tSlice := make([]*BackupPiece, 0, size)
 	p.Pieces = tSlice
 	for i := 0; i < size; i++ {
-		_elem27 := &BackupPiece{}
-		if err := _elem27.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem27), err)
+		_elem31 := &BackupPiece{}
+		if err := _elem31.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem31), err)
 		}
-		p.Pieces = append(p.Pieces, _elem27)
+		p.Pieces = append(p.Pieces, _elem31)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -7009,13 +7288,13 @@ func (p *Backup) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
 	tSlice := make([]string, 0, size)
 	p.Warnings = tSlice
 	for i := 0; i < size; i++ {
-		var _elem28 string
+		var _elem32 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem28 = v
+			_elem32 = v
 		}
-		p.Warnings = append(p.Warnings, _elem28)
+		p.Warnings = append(p.Warnings, _elem32)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -7191,8 +7470,8 @@ func (p *Backup) Equals(other *Backup) bool {
 		return false
 	}
 	for i, _tgt := range p.Pieces {
-		_src29 := other.Pieces[i]
-		if !_tgt.Equals(_src29) {
+		_src33 := other.Pieces[i]
+		if !_tgt.Equals(_src33) {
 			return false
 		}
 	}
@@ -7200,8 +7479,8 @@ func (p *Backup) Equals(other *Backup) bool {
 		return false
 	}
 	for i, _tgt := range p.Warnings {
-		_src30 := other.Warnings[i]
-		if _tgt != _src30 {
+		_src34 := other.Warnings[i]
+		if _tgt != _src34 {
 			return false
 		}
 	}
@@ -8098,7 +8377,7 @@ type TabletAdmin interface {
 	//  - Scope
 	//
 	CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error)
-	// Returns what is wrong, and the totals of the server and its tables.
+	// Returns what is wrong, and the totals of the servers and their tables.
 	//
 	// Parameters:
 	//  - Credential
@@ -8209,28 +8488,28 @@ func (p *TabletAdminClient) SetLastResponseMeta_(meta thrift.ResponseMeta) {
 //   - Credential
 //   - Table
 func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, table string) (_r []*TabletInfo, _err error) {
-	var _args31 TabletAdminTabletsArgs
-	_args31.Credential = credential
-	_args31.Table = table
-	var _result33 TabletAdminTabletsResult
-	_, _err = p.Client_().Call(ctx, "tablets", &_args31, &_result33)
+	var _args35 TabletAdminTabletsArgs
+	_args35.Credential = credential
+	_args35.Table = table
+	var _result37 TabletAdminTabletsResult
+	_, _err = p.Client_().Call(ctx, "tablets", &_args35, &_result37)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result33.Refused != nil:
-		return _r, _result33.Refused
-	case _result33.NotFound != nil:
-		return _r, _result33.NotFound
-	case _result33.Denied != nil:
-		return _r, _result33.Denied
-	case _result33.InvalidArgument != nil:
-		return _r, _result33.InvalidArgument
-	case _result33.Unavailable != nil:
-		return _r, _result33.Unavailable
+	case _result37.Refused != nil:
+		return _r, _result37.Refused
+	case _result37.NotFound != nil:
+		return _r, _result37.NotFound
+	case _result37.Denied != nil:
+		return _r, _result37.Denied
+	case _result37.InvalidArgument != nil:
+		return _r, _result37.InvalidArgument
+	case _result37.Unavailable != nil:
+		return _r, _result37.Unavailable
 	}
 
-	return _result33.GetSuccess(), nil
+	return _result37.GetSuccess(), nil
 }
 
 // Writes tablets' memtables to files.
@@ -8240,26 +8519,26 @@ func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, tabl
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args34 TabletAdminFlushArgs
-	_args34.Credential = credential
-	_args34.Table = table
-	_args34.Options = options
-	var _result36 TabletAdminFlushResult
-	_, _err = p.Client_().Call(ctx, "flush", &_args34, &_result36)
+	var _args38 TabletAdminFlushArgs
+	_args38.Credential = credential
+	_args38.Table = table
+	_args38.Options = options
+	var _result40 TabletAdminFlushResult
+	_, _err = p.Client_().Call(ctx, "flush", &_args38, &_result40)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result36.Refused != nil:
-		return _result36.Refused
-	case _result36.NotFound != nil:
-		return _result36.NotFound
-	case _result36.Denied != nil:
-		return _result36.Denied
-	case _result36.InvalidArgument != nil:
-		return _result36.InvalidArgument
-	case _result36.Unavailable != nil:
-		return _result36.Unavailable
+	case _result40.Refused != nil:
+		return _result40.Refused
+	case _result40.NotFound != nil:
+		return _result40.NotFound
+	case _result40.Denied != nil:
+		return _result40.Denied
+	case _result40.InvalidArgument != nil:
+		return _result40.InvalidArgument
+	case _result40.Unavailable != nil:
+		return _result40.Unavailable
 	}
 
 	return nil
@@ -8272,26 +8551,26 @@ func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table 
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args37 TabletAdminUnloadArgs
-	_args37.Credential = credential
-	_args37.Table = table
-	_args37.Options = options
-	var _result39 TabletAdminUnloadResult
-	_, _err = p.Client_().Call(ctx, "unload", &_args37, &_result39)
+	var _args41 TabletAdminUnloadArgs
+	_args41.Credential = credential
+	_args41.Table = table
+	_args41.Options = options
+	var _result43 TabletAdminUnloadResult
+	_, _err = p.Client_().Call(ctx, "unload", &_args41, &_result43)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result39.Refused != nil:
-		return _result39.Refused
-	case _result39.NotFound != nil:
-		return _result39.NotFound
-	case _result39.Denied != nil:
-		return _result39.Denied
-	case _result39.InvalidArgument != nil:
-		return _result39.InvalidArgument
-	case _result39.Unavailable != nil:
-		return _result39.Unavailable
+	case _result43.Refused != nil:
+		return _result43.Refused
+	case _result43.NotFound != nil:
+		return _result43.NotFound
+	case _result43.Denied != nil:
+		return _result43.Denied
+	case _result43.InvalidArgument != nil:
+		return _result43.InvalidArgument
+	case _result43.Unavailable != nil:
+		return _result43.Unavailable
 	}
 
 	return nil
@@ -8304,26 +8583,26 @@ func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args40 TabletAdminLoadArgs
-	_args40.Credential = credential
-	_args40.Table = table
-	_args40.Options = options
-	var _result42 TabletAdminLoadResult
-	_, _err = p.Client_().Call(ctx, "load", &_args40, &_result42)
+	var _args44 TabletAdminLoadArgs
+	_args44.Credential = credential
+	_args44.Table = table
+	_args44.Options = options
+	var _result46 TabletAdminLoadResult
+	_, _err = p.Client_().Call(ctx, "load", &_args44, &_result46)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result42.Refused != nil:
-		return _result42.Refused
-	case _result42.NotFound != nil:
-		return _result42.NotFound
-	case _result42.Denied != nil:
-		return _result42.Denied
-	case _result42.InvalidArgument != nil:
-		return _result42.InvalidArgument
-	case _result42.Unavailable != nil:
-		return _result42.Unavailable
+	case _result46.Refused != nil:
+		return _result46.Refused
+	case _result46.NotFound != nil:
+		return _result46.NotFound
+	case _result46.Denied != nil:
+		return _result46.Denied
+	case _result46.InvalidArgument != nil:
+		return _result46.InvalidArgument
+	case _result46.Unavailable != nil:
+		return _result46.Unavailable
 	}
 
 	return nil
@@ -8337,27 +8616,27 @@ func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table s
 //   - Rows
 //   - WaitMs
 func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table string, rows [][]byte, waitMs int64) (_err error) {
-	var _args43 TabletAdminSplitArgs
-	_args43.Credential = credential
-	_args43.Table = table
-	_args43.Rows = rows
-	_args43.WaitMs = waitMs
-	var _result45 TabletAdminSplitResult
-	_, _err = p.Client_().Call(ctx, "split", &_args43, &_result45)
+	var _args47 TabletAdminSplitArgs
+	_args47.Credential = credential
+	_args47.Table = table
+	_args47.Rows = rows
+	_args47.WaitMs = waitMs
+	var _result49 TabletAdminSplitResult
+	_, _err = p.Client_().Call(ctx, "split", &_args47, &_result49)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result45.Refused != nil:
-		return _result45.Refused
-	case _result45.NotFound != nil:
-		return _result45.NotFound
-	case _result45.Denied != nil:
-		return _result45.Denied
-	case _result45.InvalidArgument != nil:
-		return _result45.InvalidArgument
-	case _result45.Unavailable != nil:
-		return _result45.Unavailable
+	case _result49.Refused != nil:
+		return _result49.Refused
+	case _result49.NotFound != nil:
+		return _result49.NotFound
+	case _result49.Denied != nil:
+		return _result49.Denied
+	case _result49.InvalidArgument != nil:
+		return _result49.InvalidArgument
+	case _result49.Unavailable != nil:
+		return _result49.Unavailable
 	}
 
 	return nil
@@ -8370,26 +8649,26 @@ func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table 
 //   - Scope
 //   - Change
 func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte, scope *ConfigScope, change *ConfigChange) (_err error) {
-	var _args46 TabletAdminUpdateConfigArgs
-	_args46.Credential = credential
-	_args46.Scope = scope
-	_args46.Change = change
-	var _result48 TabletAdminUpdateConfigResult
-	_, _err = p.Client_().Call(ctx, "updateConfig", &_args46, &_result48)
+	var _args50 TabletAdminUpdateConfigArgs
+	_args50.Credential = credential
+	_args50.Scope = scope
+	_args50.Change = change
+	var _result52 TabletAdminUpdateConfigResult
+	_, _err = p.Client_().Call(ctx, "updateConfig", &_args50, &_result52)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result48.Refused != nil:
-		return _result48.Refused
-	case _result48.NotFound != nil:
-		return _result48.NotFound
-	case _result48.Denied != nil:
-		return _result48.Denied
-	case _result48.InvalidArgument != nil:
-		return _result48.InvalidArgument
-	case _result48.Unavailable != nil:
-		return _result48.Unavailable
+	case _result52.Refused != nil:
+		return _result52.Refused
+	case _result52.NotFound != nil:
+		return _result52.NotFound
+	case _result52.Denied != nil:
+		return _result52.Denied
+	case _result52.InvalidArgument != nil:
+		return _result52.InvalidArgument
+	case _result52.Unavailable != nil:
+		return _result52.Unavailable
 	}
 
 	return nil
@@ -8401,44 +8680,11 @@ func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte,
 //   - Credential
 //   - Scope
 func (p *TabletAdminClient) GetConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r *Config, _err error) {
-	var _args49 TabletAdminGetConfigArgs
-	_args49.Credential = credential
-	_args49.Scope = scope
-	var _result51 TabletAdminGetConfigResult
-	_, _err = p.Client_().Call(ctx, "getConfig", &_args49, &_result51)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result51.Refused != nil:
-		return _r, _result51.Refused
-	case _result51.NotFound != nil:
-		return _r, _result51.NotFound
-	case _result51.Denied != nil:
-		return _r, _result51.Denied
-	case _result51.InvalidArgument != nil:
-		return _r, _result51.InvalidArgument
-	case _result51.Unavailable != nil:
-		return _r, _result51.Unavailable
-	}
-
-	if _ret52 := _result51.GetSuccess(); _ret52 != nil {
-		return _ret52, nil
-	}
-	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "getConfig failed: unknown result")
-}
-
-// Dry-runs the settings of each table in a scope, and returns what cannot work.
-//
-// Parameters:
-//   - Credential
-//   - Scope
-func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error) {
-	var _args53 TabletAdminCheckConfigArgs
+	var _args53 TabletAdminGetConfigArgs
 	_args53.Credential = credential
 	_args53.Scope = scope
-	var _result55 TabletAdminCheckConfigResult
-	_, _err = p.Client_().Call(ctx, "checkConfig", &_args53, &_result55)
+	var _result55 TabletAdminGetConfigResult
+	_, _err = p.Client_().Call(ctx, "getConfig", &_args53, &_result55)
 	if _err != nil {
 		return
 	}
@@ -8455,49 +8701,51 @@ func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, 
 		return _r, _result55.Unavailable
 	}
 
-	return _result55.GetSuccess(), nil
+	if _ret56 := _result55.GetSuccess(); _ret56 != nil {
+		return _ret56, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "getConfig failed: unknown result")
 }
 
-// Returns what is wrong, and the totals of the server and its tables.
+// Dry-runs the settings of each table in a scope, and returns what cannot work.
 //
 // Parameters:
 //   - Credential
-func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error) {
-	var _args56 TabletAdminStatusArgs
-	_args56.Credential = credential
-	var _result58 TabletAdminStatusResult
-	_, _err = p.Client_().Call(ctx, "status", &_args56, &_result58)
+//   - Scope
+func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error) {
+	var _args57 TabletAdminCheckConfigArgs
+	_args57.Credential = credential
+	_args57.Scope = scope
+	var _result59 TabletAdminCheckConfigResult
+	_, _err = p.Client_().Call(ctx, "checkConfig", &_args57, &_result59)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result58.Refused != nil:
-		return _r, _result58.Refused
-	case _result58.NotFound != nil:
-		return _r, _result58.NotFound
-	case _result58.Denied != nil:
-		return _r, _result58.Denied
-	case _result58.InvalidArgument != nil:
-		return _r, _result58.InvalidArgument
-	case _result58.Unavailable != nil:
-		return _r, _result58.Unavailable
+	case _result59.Refused != nil:
+		return _r, _result59.Refused
+	case _result59.NotFound != nil:
+		return _r, _result59.NotFound
+	case _result59.Denied != nil:
+		return _r, _result59.Denied
+	case _result59.InvalidArgument != nil:
+		return _r, _result59.InvalidArgument
+	case _result59.Unavailable != nil:
+		return _r, _result59.Unavailable
 	}
 
-	if _ret59 := _result58.GetSuccess(); _ret59 != nil {
-		return _ret59, nil
-	}
-	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "status failed: unknown result")
+	return _result59.GetSuccess(), nil
 }
 
-// Returns the servers, sorted by address.
+// Returns what is wrong, and the totals of the servers and their tables.
 //
 // Parameters:
 //   - Credential
-func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r []*ServerInfo, _err error) {
-	var _args60 TabletAdminServersArgs
+func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error) {
+	var _args60 TabletAdminStatusArgs
 	_args60.Credential = credential
-	var _result62 TabletAdminServersResult
-	_, _err = p.Client_().Call(ctx, "servers", &_args60, &_result62)
+	var _result62 TabletAdminStatusResult
+	_, _err = p.Client_().Call(ctx, "status", &_args60, &_result62)
 	if _err != nil {
 		return
 	}
@@ -8514,7 +8762,38 @@ func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r 
 		return _r, _result62.Unavailable
 	}
 
-	return _result62.GetSuccess(), nil
+	if _ret63 := _result62.GetSuccess(); _ret63 != nil {
+		return _ret63, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "status failed: unknown result")
+}
+
+// Returns the servers, sorted by address.
+//
+// Parameters:
+//   - Credential
+func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r []*ServerInfo, _err error) {
+	var _args64 TabletAdminServersArgs
+	_args64.Credential = credential
+	var _result66 TabletAdminServersResult
+	_, _err = p.Client_().Call(ctx, "servers", &_args64, &_result66)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result66.Refused != nil:
+		return _r, _result66.Refused
+	case _result66.NotFound != nil:
+		return _r, _result66.NotFound
+	case _result66.Denied != nil:
+		return _r, _result66.Denied
+	case _result66.InvalidArgument != nil:
+		return _r, _result66.InvalidArgument
+	case _result66.Unavailable != nil:
+		return _r, _result66.Unavailable
+	}
+
+	return _result66.GetSuccess(), nil
 }
 
 // Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions.
@@ -8526,28 +8805,28 @@ func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r 
 //   - Server
 //   - WaitMs
 func (p *TabletAdminClient) Move(ctx context.Context, credential []byte, table string, row []byte, server string, waitMs int64) (_err error) {
-	var _args63 TabletAdminMoveArgs
-	_args63.Credential = credential
-	_args63.Table = table
-	_args63.Row = row
-	_args63.Server = server
-	_args63.WaitMs = waitMs
-	var _result65 TabletAdminMoveResult
-	_, _err = p.Client_().Call(ctx, "move", &_args63, &_result65)
+	var _args67 TabletAdminMoveArgs
+	_args67.Credential = credential
+	_args67.Table = table
+	_args67.Row = row
+	_args67.Server = server
+	_args67.WaitMs = waitMs
+	var _result69 TabletAdminMoveResult
+	_, _err = p.Client_().Call(ctx, "move", &_args67, &_result69)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result65.Refused != nil:
-		return _result65.Refused
-	case _result65.NotFound != nil:
-		return _result65.NotFound
-	case _result65.Denied != nil:
-		return _result65.Denied
-	case _result65.InvalidArgument != nil:
-		return _result65.InvalidArgument
-	case _result65.Unavailable != nil:
-		return _result65.Unavailable
+	case _result69.Refused != nil:
+		return _result69.Refused
+	case _result69.NotFound != nil:
+		return _result69.NotFound
+	case _result69.Denied != nil:
+		return _result69.Denied
+	case _result69.InvalidArgument != nil:
+		return _result69.InvalidArgument
+	case _result69.Unavailable != nil:
+		return _result69.Unavailable
 	}
 
 	return nil
@@ -8560,26 +8839,26 @@ func (p *TabletAdminClient) Move(ctx context.Context, credential []byte, table s
 //   - Server
 //   - Options
 func (p *TabletAdminClient) Drain(ctx context.Context, credential []byte, server string, options *DrainOptions) (_err error) {
-	var _args66 TabletAdminDrainArgs
-	_args66.Credential = credential
-	_args66.Server = server
-	_args66.Options = options
-	var _result68 TabletAdminDrainResult
-	_, _err = p.Client_().Call(ctx, "drain", &_args66, &_result68)
+	var _args70 TabletAdminDrainArgs
+	_args70.Credential = credential
+	_args70.Server = server
+	_args70.Options = options
+	var _result72 TabletAdminDrainResult
+	_, _err = p.Client_().Call(ctx, "drain", &_args70, &_result72)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result68.Refused != nil:
-		return _result68.Refused
-	case _result68.NotFound != nil:
-		return _result68.NotFound
-	case _result68.Denied != nil:
-		return _result68.Denied
-	case _result68.InvalidArgument != nil:
-		return _result68.InvalidArgument
-	case _result68.Unavailable != nil:
-		return _result68.Unavailable
+	case _result72.Refused != nil:
+		return _result72.Refused
+	case _result72.NotFound != nil:
+		return _result72.NotFound
+	case _result72.Denied != nil:
+		return _result72.Denied
+	case _result72.InvalidArgument != nil:
+		return _result72.InvalidArgument
+	case _result72.Unavailable != nil:
+		return _result72.Unavailable
 	}
 
 	return nil
@@ -8590,45 +8869,10 @@ func (p *TabletAdminClient) Drain(ctx context.Context, credential []byte, server
 // Parameters:
 //   - Credential
 func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
-	var _args69 TabletAdminBeginBackupArgs
-	_args69.Credential = credential
-	var _result71 TabletAdminBeginBackupResult
-	_, _err = p.Client_().Call(ctx, "beginBackup", &_args69, &_result71)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result71.Refused != nil:
-		return _r, _result71.Refused
-	case _result71.NotFound != nil:
-		return _r, _result71.NotFound
-	case _result71.Denied != nil:
-		return _r, _result71.Denied
-	case _result71.InvalidArgument != nil:
-		return _r, _result71.InvalidArgument
-	case _result71.Unavailable != nil:
-		return _r, _result71.Unavailable
-	}
-
-	if _ret72 := _result71.GetSuccess(); _ret72 != nil {
-		return _ret72, nil
-	}
-	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "beginBackup failed: unknown result")
-}
-
-// Returns the SHA-256 of a piece that the backup lists.
-//
-// Parameters:
-//   - Credential
-//   - Backup
-//   - Piece
-func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error) {
-	var _args73 TabletAdminChecksumBackupPieceArgs
+	var _args73 TabletAdminBeginBackupArgs
 	_args73.Credential = credential
-	_args73.Backup = backup
-	_args73.Piece = piece
-	var _result75 TabletAdminChecksumBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args73, &_result75)
+	var _result75 TabletAdminBeginBackupResult
+	_, _err = p.Client_().Call(ctx, "beginBackup", &_args73, &_result75)
 	if _err != nil {
 		return
 	}
@@ -8645,7 +8889,42 @@ func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential 
 		return _r, _result75.Unavailable
 	}
 
-	return _result75.GetSuccess(), nil
+	if _ret76 := _result75.GetSuccess(); _ret76 != nil {
+		return _ret76, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "beginBackup failed: unknown result")
+}
+
+// Returns the SHA-256 of a piece that the backup lists.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+//   - Piece
+func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error) {
+	var _args77 TabletAdminChecksumBackupPieceArgs
+	_args77.Credential = credential
+	_args77.Backup = backup
+	_args77.Piece = piece
+	var _result79 TabletAdminChecksumBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args77, &_result79)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result79.Refused != nil:
+		return _r, _result79.Refused
+	case _result79.NotFound != nil:
+		return _r, _result79.NotFound
+	case _result79.Denied != nil:
+		return _r, _result79.Denied
+	case _result79.InvalidArgument != nil:
+		return _r, _result79.InvalidArgument
+	case _result79.Unavailable != nil:
+		return _r, _result79.Unavailable
+	}
+
+	return _result79.GetSuccess(), nil
 }
 
 // Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
@@ -8657,31 +8936,31 @@ func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential 
 //   - Offset
 //   - Length
 func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error) {
-	var _args76 TabletAdminReadBackupPieceArgs
-	_args76.Credential = credential
-	_args76.Backup = backup
-	_args76.Piece = piece
-	_args76.Offset = offset
-	_args76.Length = length
-	var _result78 TabletAdminReadBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args76, &_result78)
+	var _args80 TabletAdminReadBackupPieceArgs
+	_args80.Credential = credential
+	_args80.Backup = backup
+	_args80.Piece = piece
+	_args80.Offset = offset
+	_args80.Length = length
+	var _result82 TabletAdminReadBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args80, &_result82)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result78.Refused != nil:
-		return _r, _result78.Refused
-	case _result78.NotFound != nil:
-		return _r, _result78.NotFound
-	case _result78.Denied != nil:
-		return _r, _result78.Denied
-	case _result78.InvalidArgument != nil:
-		return _r, _result78.InvalidArgument
-	case _result78.Unavailable != nil:
-		return _r, _result78.Unavailable
+	case _result82.Refused != nil:
+		return _r, _result82.Refused
+	case _result82.NotFound != nil:
+		return _r, _result82.NotFound
+	case _result82.Denied != nil:
+		return _r, _result82.Denied
+	case _result82.InvalidArgument != nil:
+		return _r, _result82.InvalidArgument
+	case _result82.Unavailable != nil:
+		return _r, _result82.Unavailable
 	}
 
-	return _result78.GetSuccess(), nil
+	return _result82.GetSuccess(), nil
 }
 
 // Gives up the pieces under wal/, so that the server can free their space.
@@ -8690,25 +8969,25 @@ func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []by
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args79 TabletAdminReleaseBackupLogsArgs
-	_args79.Credential = credential
-	_args79.Backup = backup
-	var _result81 TabletAdminReleaseBackupLogsResult
-	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args79, &_result81)
+	var _args83 TabletAdminReleaseBackupLogsArgs
+	_args83.Credential = credential
+	_args83.Backup = backup
+	var _result85 TabletAdminReleaseBackupLogsResult
+	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args83, &_result85)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result81.Refused != nil:
-		return _result81.Refused
-	case _result81.NotFound != nil:
-		return _result81.NotFound
-	case _result81.Denied != nil:
-		return _result81.Denied
-	case _result81.InvalidArgument != nil:
-		return _result81.InvalidArgument
-	case _result81.Unavailable != nil:
-		return _result81.Unavailable
+	case _result85.Refused != nil:
+		return _result85.Refused
+	case _result85.NotFound != nil:
+		return _result85.NotFound
+	case _result85.Denied != nil:
+		return _result85.Denied
+	case _result85.InvalidArgument != nil:
+		return _result85.InvalidArgument
+	case _result85.Unavailable != nil:
+		return _result85.Unavailable
 	}
 
 	return nil
@@ -8720,25 +8999,25 @@ func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) EndBackup(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args82 TabletAdminEndBackupArgs
-	_args82.Credential = credential
-	_args82.Backup = backup
-	var _result84 TabletAdminEndBackupResult
-	_, _err = p.Client_().Call(ctx, "endBackup", &_args82, &_result84)
+	var _args86 TabletAdminEndBackupArgs
+	_args86.Credential = credential
+	_args86.Backup = backup
+	var _result88 TabletAdminEndBackupResult
+	_, _err = p.Client_().Call(ctx, "endBackup", &_args86, &_result88)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result84.Refused != nil:
-		return _result84.Refused
-	case _result84.NotFound != nil:
-		return _result84.NotFound
-	case _result84.Denied != nil:
-		return _result84.Denied
-	case _result84.InvalidArgument != nil:
-		return _result84.InvalidArgument
-	case _result84.Unavailable != nil:
-		return _result84.Unavailable
+	case _result88.Refused != nil:
+		return _result88.Refused
+	case _result88.NotFound != nil:
+		return _result88.NotFound
+	case _result88.Denied != nil:
+		return _result88.Denied
+	case _result88.InvalidArgument != nil:
+		return _result88.InvalidArgument
+	case _result88.Unavailable != nil:
+		return _result88.Unavailable
 	}
 
 	return nil
@@ -8764,25 +9043,25 @@ func (p *TabletAdminProcessor) ProcessorMap() map[string]thrift.TProcessorFuncti
 
 func NewTabletAdminProcessor(handler TabletAdmin) *TabletAdminProcessor {
 
-	self85 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
-	self85.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
-	self85.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
-	self85.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
-	self85.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
-	self85.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
-	self85.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
-	self85.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
-	self85.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
-	self85.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
-	self85.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
-	self85.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
-	self85.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
-	self85.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
-	self85.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
-	self85.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
-	self85.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
-	self85.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
-	return self85
+	self89 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
+	self89.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
+	self89.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
+	self89.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
+	self89.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
+	self89.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
+	self89.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
+	self89.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
+	self89.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
+	self89.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
+	self89.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
+	self89.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
+	self89.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
+	self89.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
+	self89.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
+	self89.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
+	self89.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
+	self89.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
+	return self89
 }
 
 func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
@@ -8795,12 +9074,12 @@ func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.
 	}
 	iprot.Skip(ctx, thrift.STRUCT)
 	iprot.ReadMessageEnd(ctx)
-	x86 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
+	x90 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
 	oprot.WriteMessageBegin(ctx, name, thrift.EXCEPTION, seqId)
-	x86.Write(ctx, oprot)
+	x90.Write(ctx, oprot)
 	oprot.WriteMessageEnd(ctx)
 	oprot.Flush(ctx)
-	return false, x86
+	return false, x90
 }
 
 type tabletAdminProcessorTablets struct {
@@ -8808,7 +9087,7 @@ type tabletAdminProcessorTablets struct {
 }
 
 func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err87 thrift.TException
+	var _write_err91 thrift.TException
 	args := NewTabletAdminTabletsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -8850,22 +9129,22 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc88 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
+			_exc92 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err87 = thrift.WrapTException(err2)
+				_write_err91 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc88.Write(ctx, oprot); _write_err87 == nil && err2 != nil {
-				_write_err87 = thrift.WrapTException(err2)
+			if err2 := _exc92.Write(ctx, oprot); _write_err91 == nil && err2 != nil {
+				_write_err91 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err87 == nil && err2 != nil {
-				_write_err87 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err91 == nil && err2 != nil {
+				_write_err91 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err87 == nil && err2 != nil {
-				_write_err87 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err91 == nil && err2 != nil {
+				_write_err91 = thrift.WrapTException(err2)
 			}
-			if _write_err87 != nil {
+			if _write_err91 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err87,
+					WriteError:    _write_err91,
 					EndpointError: err,
 				}
 			}
@@ -8878,20 +9157,20 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.REPLY, seqId); err2 != nil {
-		_write_err87 = thrift.WrapTException(err2)
+		_write_err91 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err87 == nil && err2 != nil {
-		_write_err87 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err91 == nil && err2 != nil {
+		_write_err91 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err87 == nil && err2 != nil {
-		_write_err87 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err91 == nil && err2 != nil {
+		_write_err91 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err87 == nil && err2 != nil {
-		_write_err87 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err91 == nil && err2 != nil {
+		_write_err91 = thrift.WrapTException(err2)
 	}
-	if _write_err87 != nil {
+	if _write_err91 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err87,
+			WriteError:    _write_err91,
 			EndpointError: err,
 		}
 	}
@@ -8903,7 +9182,7 @@ type tabletAdminProcessorFlush struct {
 }
 
 func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err89 thrift.TException
+	var _write_err93 thrift.TException
 	args := NewTabletAdminFlushArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -8946,22 +9225,22 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc90 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
+			_exc94 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err89 = thrift.WrapTException(err2)
+				_write_err93 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc90.Write(ctx, oprot); _write_err89 == nil && err2 != nil {
-				_write_err89 = thrift.WrapTException(err2)
+			if err2 := _exc94.Write(ctx, oprot); _write_err93 == nil && err2 != nil {
+				_write_err93 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err89 == nil && err2 != nil {
-				_write_err89 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err93 == nil && err2 != nil {
+				_write_err93 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err89 == nil && err2 != nil {
-				_write_err89 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err93 == nil && err2 != nil {
+				_write_err93 = thrift.WrapTException(err2)
 			}
-			if _write_err89 != nil {
+			if _write_err93 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err89,
+					WriteError:    _write_err93,
 					EndpointError: err,
 				}
 			}
@@ -8969,20 +9248,20 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.REPLY, seqId); err2 != nil {
-		_write_err89 = thrift.WrapTException(err2)
+		_write_err93 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err89 == nil && err2 != nil {
-		_write_err89 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err93 == nil && err2 != nil {
+		_write_err93 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err89 == nil && err2 != nil {
-		_write_err89 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err93 == nil && err2 != nil {
+		_write_err93 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err89 == nil && err2 != nil {
-		_write_err89 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err93 == nil && err2 != nil {
+		_write_err93 = thrift.WrapTException(err2)
 	}
-	if _write_err89 != nil {
+	if _write_err93 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err89,
+			WriteError:    _write_err93,
 			EndpointError: err,
 		}
 	}
@@ -8994,7 +9273,7 @@ type tabletAdminProcessorUnload struct {
 }
 
 func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err91 thrift.TException
+	var _write_err95 thrift.TException
 	args := NewTabletAdminUnloadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9037,22 +9316,22 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc92 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
+			_exc96 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err91 = thrift.WrapTException(err2)
+				_write_err95 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc92.Write(ctx, oprot); _write_err91 == nil && err2 != nil {
-				_write_err91 = thrift.WrapTException(err2)
+			if err2 := _exc96.Write(ctx, oprot); _write_err95 == nil && err2 != nil {
+				_write_err95 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err91 == nil && err2 != nil {
-				_write_err91 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err95 == nil && err2 != nil {
+				_write_err95 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err91 == nil && err2 != nil {
-				_write_err91 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err95 == nil && err2 != nil {
+				_write_err95 = thrift.WrapTException(err2)
 			}
-			if _write_err91 != nil {
+			if _write_err95 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err91,
+					WriteError:    _write_err95,
 					EndpointError: err,
 				}
 			}
@@ -9060,20 +9339,20 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.REPLY, seqId); err2 != nil {
-		_write_err91 = thrift.WrapTException(err2)
+		_write_err95 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err91 == nil && err2 != nil {
-		_write_err91 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err95 == nil && err2 != nil {
+		_write_err95 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err91 == nil && err2 != nil {
-		_write_err91 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err95 == nil && err2 != nil {
+		_write_err95 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err91 == nil && err2 != nil {
-		_write_err91 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err95 == nil && err2 != nil {
+		_write_err95 = thrift.WrapTException(err2)
 	}
-	if _write_err91 != nil {
+	if _write_err95 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err91,
+			WriteError:    _write_err95,
 			EndpointError: err,
 		}
 	}
@@ -9085,7 +9364,7 @@ type tabletAdminProcessorLoad struct {
 }
 
 func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err93 thrift.TException
+	var _write_err97 thrift.TException
 	args := NewTabletAdminLoadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9128,22 +9407,22 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc94 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
+			_exc98 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err93 = thrift.WrapTException(err2)
+				_write_err97 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc94.Write(ctx, oprot); _write_err93 == nil && err2 != nil {
-				_write_err93 = thrift.WrapTException(err2)
+			if err2 := _exc98.Write(ctx, oprot); _write_err97 == nil && err2 != nil {
+				_write_err97 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err93 == nil && err2 != nil {
-				_write_err93 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err97 == nil && err2 != nil {
+				_write_err97 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err93 == nil && err2 != nil {
-				_write_err93 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err97 == nil && err2 != nil {
+				_write_err97 = thrift.WrapTException(err2)
 			}
-			if _write_err93 != nil {
+			if _write_err97 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err93,
+					WriteError:    _write_err97,
 					EndpointError: err,
 				}
 			}
@@ -9151,20 +9430,20 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.REPLY, seqId); err2 != nil {
-		_write_err93 = thrift.WrapTException(err2)
+		_write_err97 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err93 == nil && err2 != nil {
-		_write_err93 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err97 == nil && err2 != nil {
+		_write_err97 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err93 == nil && err2 != nil {
-		_write_err93 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err97 == nil && err2 != nil {
+		_write_err97 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err93 == nil && err2 != nil {
-		_write_err93 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err97 == nil && err2 != nil {
+		_write_err97 = thrift.WrapTException(err2)
 	}
-	if _write_err93 != nil {
+	if _write_err97 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err93,
+			WriteError:    _write_err97,
 			EndpointError: err,
 		}
 	}
@@ -9176,7 +9455,7 @@ type tabletAdminProcessorSplit struct {
 }
 
 func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err95 thrift.TException
+	var _write_err99 thrift.TException
 	args := NewTabletAdminSplitArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9218,22 +9497,22 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc96 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
+			_exc100 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err95 = thrift.WrapTException(err2)
+				_write_err99 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc96.Write(ctx, oprot); _write_err95 == nil && err2 != nil {
-				_write_err95 = thrift.WrapTException(err2)
+			if err2 := _exc100.Write(ctx, oprot); _write_err99 == nil && err2 != nil {
+				_write_err99 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err95 == nil && err2 != nil {
-				_write_err95 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err99 == nil && err2 != nil {
+				_write_err99 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err95 == nil && err2 != nil {
-				_write_err95 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err99 == nil && err2 != nil {
+				_write_err99 = thrift.WrapTException(err2)
 			}
-			if _write_err95 != nil {
+			if _write_err99 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err95,
+					WriteError:    _write_err99,
 					EndpointError: err,
 				}
 			}
@@ -9241,20 +9520,20 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.REPLY, seqId); err2 != nil {
-		_write_err95 = thrift.WrapTException(err2)
+		_write_err99 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err95 == nil && err2 != nil {
-		_write_err95 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err99 == nil && err2 != nil {
+		_write_err99 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err95 == nil && err2 != nil {
-		_write_err95 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err99 == nil && err2 != nil {
+		_write_err99 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err95 == nil && err2 != nil {
-		_write_err95 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err99 == nil && err2 != nil {
+		_write_err99 = thrift.WrapTException(err2)
 	}
-	if _write_err95 != nil {
+	if _write_err99 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err95,
+			WriteError:    _write_err99,
 			EndpointError: err,
 		}
 	}
@@ -9266,7 +9545,7 @@ type tabletAdminProcessorUpdateConfig struct {
 }
 
 func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err97 thrift.TException
+	var _write_err101 thrift.TException
 	args := NewTabletAdminUpdateConfigArgs()
 	args.Scope = &ConfigScope{}
 	args.Change = &ConfigChange{}
@@ -9310,22 +9589,22 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 					}
 				}
 			}
-			_exc98 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
+			_exc102 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err97 = thrift.WrapTException(err2)
+				_write_err101 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc98.Write(ctx, oprot); _write_err97 == nil && err2 != nil {
-				_write_err97 = thrift.WrapTException(err2)
+			if err2 := _exc102.Write(ctx, oprot); _write_err101 == nil && err2 != nil {
+				_write_err101 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err97 == nil && err2 != nil {
-				_write_err97 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err101 == nil && err2 != nil {
+				_write_err101 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err97 == nil && err2 != nil {
-				_write_err97 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err101 == nil && err2 != nil {
+				_write_err101 = thrift.WrapTException(err2)
 			}
-			if _write_err97 != nil {
+			if _write_err101 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err97,
+					WriteError:    _write_err101,
 					EndpointError: err,
 				}
 			}
@@ -9333,20 +9612,20 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err97 = thrift.WrapTException(err2)
+		_write_err101 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err97 == nil && err2 != nil {
-		_write_err97 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err101 == nil && err2 != nil {
+		_write_err101 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err97 == nil && err2 != nil {
-		_write_err97 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err101 == nil && err2 != nil {
+		_write_err101 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err97 == nil && err2 != nil {
-		_write_err97 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err101 == nil && err2 != nil {
+		_write_err101 = thrift.WrapTException(err2)
 	}
-	if _write_err97 != nil {
+	if _write_err101 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err97,
+			WriteError:    _write_err101,
 			EndpointError: err,
 		}
 	}
@@ -9358,7 +9637,7 @@ type tabletAdminProcessorGetConfig struct {
 }
 
 func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err99 thrift.TException
+	var _write_err103 thrift.TException
 	args := NewTabletAdminGetConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9401,22 +9680,22 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc100 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
+			_exc104 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err99 = thrift.WrapTException(err2)
+				_write_err103 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc100.Write(ctx, oprot); _write_err99 == nil && err2 != nil {
-				_write_err99 = thrift.WrapTException(err2)
+			if err2 := _exc104.Write(ctx, oprot); _write_err103 == nil && err2 != nil {
+				_write_err103 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err99 == nil && err2 != nil {
-				_write_err99 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err103 == nil && err2 != nil {
+				_write_err103 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err99 == nil && err2 != nil {
-				_write_err99 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err103 == nil && err2 != nil {
+				_write_err103 = thrift.WrapTException(err2)
 			}
-			if _write_err99 != nil {
+			if _write_err103 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err99,
+					WriteError:    _write_err103,
 					EndpointError: err,
 				}
 			}
@@ -9426,20 +9705,20 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err99 = thrift.WrapTException(err2)
+		_write_err103 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err99 == nil && err2 != nil {
-		_write_err99 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err103 == nil && err2 != nil {
+		_write_err103 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err99 == nil && err2 != nil {
-		_write_err99 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err103 == nil && err2 != nil {
+		_write_err103 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err99 == nil && err2 != nil {
-		_write_err99 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err103 == nil && err2 != nil {
+		_write_err103 = thrift.WrapTException(err2)
 	}
-	if _write_err99 != nil {
+	if _write_err103 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err99,
+			WriteError:    _write_err103,
 			EndpointError: err,
 		}
 	}
@@ -9451,7 +9730,7 @@ type tabletAdminProcessorCheckConfig struct {
 }
 
 func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err101 thrift.TException
+	var _write_err105 thrift.TException
 	args := NewTabletAdminCheckConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9494,22 +9773,22 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc102 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
+			_exc106 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err101 = thrift.WrapTException(err2)
+				_write_err105 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc102.Write(ctx, oprot); _write_err101 == nil && err2 != nil {
-				_write_err101 = thrift.WrapTException(err2)
+			if err2 := _exc106.Write(ctx, oprot); _write_err105 == nil && err2 != nil {
+				_write_err105 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err101 == nil && err2 != nil {
-				_write_err101 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err105 == nil && err2 != nil {
+				_write_err105 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err101 == nil && err2 != nil {
-				_write_err101 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err105 == nil && err2 != nil {
+				_write_err105 = thrift.WrapTException(err2)
 			}
-			if _write_err101 != nil {
+			if _write_err105 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err101,
+					WriteError:    _write_err105,
 					EndpointError: err,
 				}
 			}
@@ -9522,20 +9801,20 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err101 = thrift.WrapTException(err2)
+		_write_err105 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err101 == nil && err2 != nil {
-		_write_err101 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err105 == nil && err2 != nil {
+		_write_err105 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err101 == nil && err2 != nil {
-		_write_err101 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err105 == nil && err2 != nil {
+		_write_err105 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err101 == nil && err2 != nil {
-		_write_err101 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err105 == nil && err2 != nil {
+		_write_err105 = thrift.WrapTException(err2)
 	}
-	if _write_err101 != nil {
+	if _write_err105 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err101,
+			WriteError:    _write_err105,
 			EndpointError: err,
 		}
 	}
@@ -9547,7 +9826,7 @@ type tabletAdminProcessorStatus struct {
 }
 
 func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err103 thrift.TException
+	var _write_err107 thrift.TException
 	args := NewTabletAdminStatusArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9589,22 +9868,22 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc104 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
+			_exc108 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err103 = thrift.WrapTException(err2)
+				_write_err107 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc104.Write(ctx, oprot); _write_err103 == nil && err2 != nil {
-				_write_err103 = thrift.WrapTException(err2)
+			if err2 := _exc108.Write(ctx, oprot); _write_err107 == nil && err2 != nil {
+				_write_err107 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err103 == nil && err2 != nil {
-				_write_err103 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err107 == nil && err2 != nil {
+				_write_err107 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err103 == nil && err2 != nil {
-				_write_err103 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err107 == nil && err2 != nil {
+				_write_err107 = thrift.WrapTException(err2)
 			}
-			if _write_err103 != nil {
+			if _write_err107 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err103,
+					WriteError:    _write_err107,
 					EndpointError: err,
 				}
 			}
@@ -9614,20 +9893,20 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.REPLY, seqId); err2 != nil {
-		_write_err103 = thrift.WrapTException(err2)
+		_write_err107 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err103 == nil && err2 != nil {
-		_write_err103 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err107 == nil && err2 != nil {
+		_write_err107 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err103 == nil && err2 != nil {
-		_write_err103 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err107 == nil && err2 != nil {
+		_write_err107 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err103 == nil && err2 != nil {
-		_write_err103 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err107 == nil && err2 != nil {
+		_write_err107 = thrift.WrapTException(err2)
 	}
-	if _write_err103 != nil {
+	if _write_err107 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err103,
+			WriteError:    _write_err107,
 			EndpointError: err,
 		}
 	}
@@ -9639,7 +9918,7 @@ type tabletAdminProcessorServers struct {
 }
 
 func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err105 thrift.TException
+	var _write_err109 thrift.TException
 	args := NewTabletAdminServersArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9681,22 +9960,22 @@ func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc106 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
+			_exc110 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err105 = thrift.WrapTException(err2)
+				_write_err109 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc106.Write(ctx, oprot); _write_err105 == nil && err2 != nil {
-				_write_err105 = thrift.WrapTException(err2)
+			if err2 := _exc110.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err105 == nil && err2 != nil {
-				_write_err105 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err105 == nil && err2 != nil {
-				_write_err105 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
 			}
-			if _write_err105 != nil {
+			if _write_err109 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err105,
+					WriteError:    _write_err109,
 					EndpointError: err,
 				}
 			}
@@ -9709,20 +9988,20 @@ func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.REPLY, seqId); err2 != nil {
-		_write_err105 = thrift.WrapTException(err2)
+		_write_err109 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err105 == nil && err2 != nil {
-		_write_err105 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err105 == nil && err2 != nil {
-		_write_err105 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err105 == nil && err2 != nil {
-		_write_err105 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
 	}
-	if _write_err105 != nil {
+	if _write_err109 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err105,
+			WriteError:    _write_err109,
 			EndpointError: err,
 		}
 	}
@@ -9734,7 +10013,7 @@ type tabletAdminProcessorMove struct {
 }
 
 func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err107 thrift.TException
+	var _write_err111 thrift.TException
 	args := NewTabletAdminMoveArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9776,22 +10055,22 @@ func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc108 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
+			_exc112 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err107 = thrift.WrapTException(err2)
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc108.Write(ctx, oprot); _write_err107 == nil && err2 != nil {
-				_write_err107 = thrift.WrapTException(err2)
+			if err2 := _exc112.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err107 == nil && err2 != nil {
-				_write_err107 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err107 == nil && err2 != nil {
-				_write_err107 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if _write_err107 != nil {
+			if _write_err111 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err107,
+					WriteError:    _write_err111,
 					EndpointError: err,
 				}
 			}
@@ -9799,20 +10078,20 @@ func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.REPLY, seqId); err2 != nil {
-		_write_err107 = thrift.WrapTException(err2)
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err107 == nil && err2 != nil {
-		_write_err107 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err107 == nil && err2 != nil {
-		_write_err107 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err107 == nil && err2 != nil {
-		_write_err107 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if _write_err107 != nil {
+	if _write_err111 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err107,
+			WriteError:    _write_err111,
 			EndpointError: err,
 		}
 	}
@@ -9824,7 +10103,7 @@ type tabletAdminProcessorDrain struct {
 }
 
 func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err109 thrift.TException
+	var _write_err113 thrift.TException
 	args := NewTabletAdminDrainArgs()
 	args.Options = &DrainOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9867,22 +10146,22 @@ func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc110 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
+			_exc114 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc110.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := _exc114.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if _write_err109 != nil {
+			if _write_err113 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err109,
+					WriteError:    _write_err113,
 					EndpointError: err,
 				}
 			}
@@ -9890,20 +10169,20 @@ func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.REPLY, seqId); err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if _write_err109 != nil {
+	if _write_err113 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err109,
+			WriteError:    _write_err113,
 			EndpointError: err,
 		}
 	}
@@ -9915,7 +10194,7 @@ type tabletAdminProcessorBeginBackup struct {
 }
 
 func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err111 thrift.TException
+	var _write_err115 thrift.TException
 	args := NewTabletAdminBeginBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9957,22 +10236,22 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc112 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
+			_exc116 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc112.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := _exc116.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if _write_err111 != nil {
+			if _write_err115 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err111,
+					WriteError:    _write_err115,
 					EndpointError: err,
 				}
 			}
@@ -9982,20 +10261,20 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if _write_err111 != nil {
+	if _write_err115 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err111,
+			WriteError:    _write_err115,
 			EndpointError: err,
 		}
 	}
@@ -10007,7 +10286,7 @@ type tabletAdminProcessorChecksumBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err113 thrift.TException
+	var _write_err117 thrift.TException
 	args := NewTabletAdminChecksumBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10049,22 +10328,22 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 					}
 				}
 			}
-			_exc114 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
+			_exc118 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc114.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := _exc118.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if _write_err113 != nil {
+			if _write_err117 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err113,
+					WriteError:    _write_err117,
 					EndpointError: err,
 				}
 			}
@@ -10074,20 +10353,20 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if _write_err113 != nil {
+	if _write_err117 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err113,
+			WriteError:    _write_err117,
 			EndpointError: err,
 		}
 	}
@@ -10099,7 +10378,7 @@ type tabletAdminProcessorReadBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err115 thrift.TException
+	var _write_err119 thrift.TException
 	args := NewTabletAdminReadBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10141,22 +10420,22 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 					}
 				}
 			}
-			_exc116 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
+			_exc120 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc116.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := _exc120.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if _write_err115 != nil {
+			if _write_err119 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err115,
+					WriteError:    _write_err119,
 					EndpointError: err,
 				}
 			}
@@ -10166,20 +10445,20 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if _write_err115 != nil {
+	if _write_err119 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err115,
+			WriteError:    _write_err119,
 			EndpointError: err,
 		}
 	}
@@ -10191,7 +10470,7 @@ type tabletAdminProcessorReleaseBackupLogs struct {
 }
 
 func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err117 thrift.TException
+	var _write_err121 thrift.TException
 	args := NewTabletAdminReleaseBackupLogsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10233,22 +10512,22 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 					}
 				}
 			}
-			_exc118 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
+			_exc122 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+				_write_err121 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc118.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := _exc122.Write(ctx, oprot); _write_err121 == nil && err2 != nil {
+				_write_err121 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err121 == nil && err2 != nil {
+				_write_err121 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err121 == nil && err2 != nil {
+				_write_err121 = thrift.WrapTException(err2)
 			}
-			if _write_err117 != nil {
+			if _write_err121 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err117,
+					WriteError:    _write_err121,
 					EndpointError: err,
 				}
 			}
@@ -10256,20 +10535,20 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.REPLY, seqId); err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+		_write_err121 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err121 == nil && err2 != nil {
+		_write_err121 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err121 == nil && err2 != nil {
+		_write_err121 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err121 == nil && err2 != nil {
+		_write_err121 = thrift.WrapTException(err2)
 	}
-	if _write_err117 != nil {
+	if _write_err121 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err117,
+			WriteError:    _write_err121,
 			EndpointError: err,
 		}
 	}
@@ -10281,7 +10560,7 @@ type tabletAdminProcessorEndBackup struct {
 }
 
 func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err119 thrift.TException
+	var _write_err123 thrift.TException
 	args := NewTabletAdminEndBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10323,22 +10602,22 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc120 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
+			_exc124 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+				_write_err123 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc120.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := _exc124.Write(ctx, oprot); _write_err123 == nil && err2 != nil {
+				_write_err123 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err123 == nil && err2 != nil {
+				_write_err123 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err123 == nil && err2 != nil {
+				_write_err123 = thrift.WrapTException(err2)
 			}
-			if _write_err119 != nil {
+			if _write_err123 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err119,
+					WriteError:    _write_err123,
 					EndpointError: err,
 				}
 			}
@@ -10346,20 +10625,20 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+		_write_err123 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err123 == nil && err2 != nil {
+		_write_err123 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err123 == nil && err2 != nil {
+		_write_err123 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err123 == nil && err2 != nil {
+		_write_err123 = thrift.WrapTException(err2)
 	}
-	if _write_err119 != nil {
+	if _write_err123 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err119,
+			WriteError:    _write_err123,
 			EndpointError: err,
 		}
 	}
@@ -10717,11 +10996,11 @@ func (p *TabletAdminTabletsResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*TabletInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem121 := &TabletInfo{}
-		if err := _elem121.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem121), err)
+		_elem125 := &TabletInfo{}
+		if err := _elem125.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem125), err)
 		}
-		p.Success = append(p.Success, _elem121)
+		p.Success = append(p.Success, _elem125)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -12655,13 +12934,13 @@ func (p *TabletAdminSplitArgs) ReadField3(ctx context.Context, iprot thrift.TPro
 	tSlice := make([][]byte, 0, size)
 	p.Rows = tSlice
 	for i := 0; i < size; i++ {
-		var _elem122 []byte
+		var _elem126 []byte
 		if v, err := iprot.ReadBinary(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem122 = v
+			_elem126 = v
 		}
-		p.Rows = append(p.Rows, _elem122)
+		p.Rows = append(p.Rows, _elem126)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -14571,11 +14850,11 @@ func (p *TabletAdminCheckConfigResult) ReadField0(ctx context.Context, iprot thr
 	tSlice := make([]*ConfigProblem, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem123 := &ConfigProblem{}
-		if err := _elem123.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem123), err)
+		_elem127 := &ConfigProblem{}
+		if err := _elem127.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem127), err)
 		}
-		p.Success = append(p.Success, _elem123)
+		p.Success = append(p.Success, _elem127)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -15576,11 +15855,11 @@ func (p *TabletAdminServersResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*ServerInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem124 := &ServerInfo{}
-		if err := _elem124.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem124), err)
+		_elem128 := &ServerInfo{}
+		if err := _elem128.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem128), err)
 		}
-		p.Success = append(p.Success, _elem124)
+		p.Success = append(p.Success, _elem128)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
