@@ -110,12 +110,13 @@ func (s *Server) allWanted() (records []*catalog.Tablet) {
 	return records
 }
 
-// EndedLog returns an ended run's log, and where every reading of it stops. In a
-// cluster it first fences the log and records that end, if nobody has yet (L5).
+// EndedLog returns an ended run's log, and where every reading of it stops. It first
+// fences the log and records that end, if nobody has yet (L5). An embedded server's
+// has a fence only in an object store, where a dead process's PUT can land late.
 func (s *Server) EndedLog(ctx context.Context, id catalog.RunID) (wal.Place, wal.End, error) {
 	place, err := s.volumes.FindLog(id)
-	if err != nil || !s.catalog.Clustered() {
-		return place, wal.End{}, err
+	if err != nil {
+		return nil, wal.End{}, err
 	}
 	if s.catalog.Member(id) != nil {
 		return nil, wal.End{}, fmt.Errorf("log %s is still being written", id)
