@@ -176,7 +176,7 @@ func (r *run) newHost(ctx context.Context, o Options, limits config.Server, serv
 		return local, nil
 	}
 	o.Logger.Info("joined the cluster", "instance", o.Instance, "run", r.dir.Catalog.Run(), "address", r.advertised)
-	return cluster.New(cluster.Options{Catalog: r.dir.Catalog, Local: local, TLS: dialling, Logger: o.Logger, RunsLost: runsLost}), nil
+	return cluster.New(cluster.Options{Catalog: r.dir.Catalog, Local: local, TLS: dialling, Logger: o.Logger, Traces: o.TracerProvider, RunsLost: runsLost}), nil
 }
 
 // stop does nothing the second time.

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"tabletd/internal/catalog"
 	"tabletd/internal/peer"
 	"tabletd/internal/tserver"
@@ -24,6 +26,7 @@ type Options struct {
 	// TLS is for dialling other servers, or nil.
 	TLS    *tls.Config
 	Logger *slog.Logger
+	Traces trace.TracerProvider
 	// RunsLost counts this process's earlier runs whose leases ended.
 	RunsLost uint64
 }
@@ -62,7 +65,7 @@ func New(o Options) *Host {
 	h := &Host{Server: o.Local, catalog: o.Catalog, run: o.Catalog.Run(), logger: o.Logger}
 	h.counts.runsLost = o.RunsLost
 	h.life, h.endLife = context.WithCancelCause(context.Background())
-	h.peers = peer.New(peer.Options{Secret: o.Catalog.Meta().Instance.PeerSecret, Self: string(h.run), TLS: o.TLS, Logger: o.Logger})
+	h.peers = peer.New(peer.Options{Secret: o.Catalog.Meta().Instance.PeerSecret, Self: string(h.run), TLS: o.TLS, Logger: o.Logger, Traces: o.Traces})
 	for _, register := range methods {
 		register(h)
 	}
