@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"tabletd/internal/catalog"
+	"tabletd/internal/services"
 )
 
 // isCommit tells a commit from a fence or a read.
@@ -74,21 +75,41 @@ func TestSettleFindsAWriteWhoseReplyWasLost(t *testing.T) {
 	f.wantSettled(unknown, landed)
 }
 
-func TestAWriteHeldInTheNetworkCannotLandAfterSettle(t *testing.T) {
+// byFirstProxy opens a store with two ways to etcd. The second is cut, and the store has never got through it.
+func (f *fixture) byFirstProxy() (s *Store, first, second *services.Proxy) {
+	first, second = f.proxy(), f.proxy()
+	second.Cut()
+	return f.join("member", through(first, second)), first, second
+}
+
+func TestSettleStopsAWriteThatIsHeldUp(t *testing.T) {
 	t.Parallel()
 	f := inCommonEtcd(t)
-	cut, sound := f.proxy(), f.proxy()
-	s := f.join("member", through(cut, sound))
-	s.etcd.turn.Store(s.etcd.newTurn(0))
-	f.set(s, "warm", "")
-	cut.Cut()
-	// The store leaves the silent endpoint, fences the write, and sends it again.
-	version := f.set(s, "k", "once")
-	cut.Mend()
-	s.etcd.turn.Store(s.etcd.newTurn(0))
-	f.set(s, "behind it", "")
-	if got := f.item(s, "k").Version; got != version {
-		t.Fatalf("the key is at %d, and was committed at %d", got, version)
+	s, first, second := f.byFirstProxy()
+	first.Cut()
+	var unknown *catalog.UnknownOutcome
+	f.await("a write has been sent", func() bool {
+		ctx, cancel := context.WithTimeout(f.ctx, 100*time.Millisecond)
+		defer cancel()
+		_, err := s.Commit(ctx, setting("k", "held up"))
+		return errors.As(err, &unknown)
+	})
+	second.Mend()
+	f.wantSettled(unknown, 0)
+	first.Mend()
+	if f.set(s, "later", ""); f.item(s, "k").Version != 0 {
+		t.Fatal("it landed")
+	}
+}
+
+func TestAWriteToASilentEndpointIsSentToTheNext(t *testing.T) {
+	t.Parallel()
+	f := inCommonEtcd(t)
+	s, first, second := f.byFirstProxy()
+	first.Cut()
+	second.Mend()
+	if version := f.set(s, "k", "v"); f.item(s, "k").Version != version {
+		t.Fatalf("the key is not at %d", version)
 	}
 }
 
@@ -176,6 +197,7 @@ func TestACommitLandsOnceWhateverBecomesOfItsRequests(t *testing.T) {
 		"the connection breaks": failing(codes.Unavailable),
 		"etcd times out":        failing(codes.DeadlineExceeded),
 		"a strange error":       failing(codes.Unknown),
+		"it fills the quota":    func(send func() error) error { return cmp.Or(send(), rpctypes.ErrGRPCNoSpace) },
 		"it is sent twice":      func(send func() error) error { return cmp.Or(send(), send()) },
 	} {
 		t.Run(name, func(t *testing.T) {

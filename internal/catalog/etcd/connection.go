@@ -37,6 +37,8 @@ type connection struct {
 	life    context.Context
 	members []*clientv3.Client
 	turn    atomic.Pointer[turn]
+	// answered says that some call has worked.
+	answered atomic.Bool
 
 	token     atomic.Pointer[string] // nil until logged in
 	loggingIn lock
@@ -122,6 +124,7 @@ func (c *connection) callUntil(ctx context.Context, stop *bool, do request) erro
 		err := c.try(ctx, do)
 		switch {
 		case err == nil:
+			c.answered.Store(true)
 			return nil
 		case interrupted(err):
 		case transient(err), staleToken(err) && (c.options.User != "" || !is(err, rpctypes.ErrUserEmpty)):

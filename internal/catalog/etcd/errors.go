@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -13,7 +14,10 @@ import (
 	"tabletd/internal/catalog"
 )
 
-var errClosed = errors.New("the catalog is closed")
+var (
+	errClosed       = errors.New("the catalog is closed")
+	otherThanHangUp = regexp.MustCompile(`etcdserver:|dialing|x509:`)
+)
 
 // staleToken reports whether logging in again may help. etcd 3.4 gives the last
 // of these no code.
@@ -60,12 +64,14 @@ func refused(err error) bool {
 // explain names etcd, and the repair if there is one.
 func (c *connection) explain(err error) error {
 	var advice string
-	// gRPC gives only the text of what went wrong in a connection.
-	switch text := err.Error(); {
-	case strings.Contains(text, "remote error: tls:"):
-		advice = "; check instance.etcd.tls.cert.file"
-	case strings.Contains(text, "server preface") && c.options.TLS == nil:
+	text := err.Error()
+	// A refused handshake may show only as a broken pipe, and gRPC gives only its text.
+	hungUp := !c.answered.Load() && status.Code(err) == codes.Unavailable && !otherThanHangUp.MatchString(text)
+	switch {
+	case hungUp && c.options.TLS == nil:
 		advice = "; does it want TLS, which instance.etcd.tls.ca.file turns on?"
+	case hungUp:
+		advice = "; does it serve TLS, and want a certificate other than instance.etcd.tls.cert.file?"
 	case is(err, rpctypes.ErrNoSpace):
 		advice = "; its quota is full (NOSPACE): run `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`, or raise --quota-backend-bytes"
 	case is(err, rpctypes.ErrAuthFailed), is(err, rpctypes.ErrUserEmpty):

@@ -114,8 +114,8 @@ func TestAFullQuota(t *testing.T) {
 	t.Parallel()
 	f := inOwnEtcd(t, "--quota-backend-bytes", "2000000")
 	s, admin := f.join("member"), f.admin()
-	// Writes that arrive together all pass etcd's first check of the quota. Those that
-	// fail its second are applied all the same.
+	// Writes that arrive together can pass etcd's first check of the quota and fail
+	// its second. Those are applied all the same.
 	value := strings.Repeat("v", 200_000)
 	var full error
 	for round := 0; full == nil; round++ {
