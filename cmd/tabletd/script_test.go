@@ -50,18 +50,21 @@ func TestMain(m *testing.M) {
 //	await TEXT          wait for text in serve.log
 //	exits CODE ARG...   run tabletd, which must exit with that code
 //	unread CODE ARG...  the same, with nobody reading standard output
+//	settled ARG...      run tabletd, again while it says that a server was too slow to answer
 //	certificate NAME    write NAME.pem and NAME.key, self-signed for 127.0.0.1
-func TestScripts(t *testing.T) {
+func TestScripts(t *testing.T) { runScripts(t, "script") }
+
+func runScripts(t *testing.T, dir string, variables ...string) {
 	testscript.Run(t, testscript.Params{
-		Dir: filepath.Join("testdata", "script"),
+		Dir: filepath.Join("testdata", dir),
 		Setup: func(env *testscript.Env) error {
-			env.Vars = append(env.Vars, "TABLETD_SERVER="+nowhere, noExitPause)
+			env.Vars = append(append(env.Vars, variables...), "TABLETD_SERVER="+nowhere, noExitPause)
 			env.Values[serverKey{}] = new(serverProcess)
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve": scriptServe, "signal": scriptSignal, "stopped": scriptStopped, "await": scriptAwait,
-			"exits": scriptExits, "unread": scriptUnread, "certificate": scriptCertificate,
+			"exits": scriptExits, "unread": scriptUnread, "settled": scriptSettled, "certificate": scriptCertificate,
 		},
 	})
 }
@@ -149,6 +152,15 @@ func scriptAwait(ts *testscript.TestScript, _ bool, args []string) {
 
 func scriptExits(ts *testscript.TestScript, _ bool, args []string) {
 	wantExit(ts, ts.Exec("tabletd", args[1:]...), args[0])
+}
+
+func scriptSettled(ts *testscript.TestScript, _ bool, args []string) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		if ts.Check(ts.Exec("tabletd", args...)); !strings.Contains(ts.ReadFile("stdout"), "timed out after") {
+			return
+		}
+	}
+	ts.Fatalf("a server never answered")
 }
 
 func scriptUnread(ts *testscript.TestScript, _ bool, args []string) {
