@@ -62,12 +62,17 @@ func newRig(t *testing.T, properties ...string) *rig {
 	t.Helper()
 	blank, err := blankInstance()
 	must(t, err)
+	return diskImage{blank, rigSite(properties...), nil}.boot(t)
+}
+
+// rigSite is these KEY=VALUE properties, and those that make every table sum.
+func rigSite(properties ...string) map[string]string {
 	site := pairs(properties...)
 	sum := iterator.Setting{Priority: 10, Name: "sum", Class: userIterators + "SummingCombiner", Options: pairs("all=true", "type=STRING")}
 	for _, scope := range []iterator.Scope{iterator.Scan, iterator.Minc, iterator.Majc} {
 		maps.Copy(site, sum.Properties(scope))
 	}
-	return diskImage{blank, site, nil}.boot(t)
+	return site
 }
 
 // diskImage is a disk at one moment, with what its tables may hold then.

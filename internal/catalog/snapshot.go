@@ -121,6 +121,7 @@ func (s *Snapshot) AsNewInstance(home Volume) *Snapshot {
 	}
 	for _, t := range s.Tablets {
 		t = t.Clone()
+		t.Owner = ""
 		for i := range t.Files {
 			t.Files[i].Volume = home.ID
 		}

@@ -70,6 +70,7 @@ func New(o Options) *Host {
 		register(h)
 	}
 	h.AskMembersWith(h.holding)
+	h.ShareBackupsWith(func(m *catalog.Member) tserver.Sharer { return sharer{h, m} })
 	return h
 }
 

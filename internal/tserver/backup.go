@@ -1,11 +1,9 @@
 package tserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -13,8 +11,6 @@ import (
 	"github.com/google/uuid"
 
 	"tabletd/internal/catalog"
-	"tabletd/internal/datadir"
-	"tabletd/internal/guard"
 	"tabletd/internal/wal"
 )
 
@@ -33,8 +29,9 @@ var ErrNoBackup = errors.New("unknown backup: it has ended, was unused for longe
 // Backup is the instance at one instant, as a list of pieces to copy.
 type Backup struct {
 	ID, Instance string
-	Run          catalog.RunID
-	Taken        time.Time
+	// Run is the server's. For a cluster it is the number of the latest to have begun.
+	Run   catalog.RunID
+	Taken time.Time
 	// Idle is how long it lasts without a call.
 	Idle time.Duration
 	// Pieces has the logs first, since they can be released first.
@@ -46,6 +43,8 @@ type Backup struct {
 type backups struct {
 	mu   sync.Mutex
 	byID map[string]*backup
+	// reach is how a cluster's server calls another.
+	reach func(*catalog.Member) Sharer
 }
 
 // backup keeps the pieces of a Backup from the cleaner. backups.mu guards it.
@@ -61,8 +60,10 @@ type backup struct {
 
 	calls    int
 	lastUsed time.Time
-	// ended stops the watch for its expiry.
-	ended context.CancelFunc
+	// life lasts until it has ended, and logsReleased is closed once its logs have gone.
+	life         context.Context
+	ended        context.CancelFunc
+	logsReleased chan struct{}
 }
 
 func (all *backups) count(matches func(*backup) bool) (n int64) {
@@ -92,19 +93,46 @@ func (all *backups) logHolders() int64 {
 	return all.count(func(b *backup) bool { return b.running != nil })
 }
 
-// BeginBackup pins the instance as it is at one instant. It needs no minc, and
-// holds no writer. The pins last until EndBackup, or until the backup goes unused.
-func (s *Server) BeginBackup(ctx context.Context) (_ *Backup, err error) {
-	info := &Backup{ID: uuid.NewString(), Run: s.run, Idle: s.limits().SessionIdle}
-	watch, ended := context.WithCancel(s.life)
-	b := &backup{calls: 1, ended: ended}
-	if err := s.backups.add(info.ID, b); err != nil {
-		ended()
+// BeginBackup pins the instance as it is at one instant or, in a cluster, each tablet
+// as it is at some instant during the call. It needs no minc, and holds no writer.
+// The pins last until EndBackup, or until the backup goes unused.
+func (s *Server) BeginBackup(ctx context.Context) (*Backup, error) {
+	info, err := s.begin(ctx, uuid.NewString(), func(ctx context.Context, b *backup, c instant, info *Backup) (err error) {
+		copies := map[catalog.RunID][]Piece{s.run: logPieces(s.run, s.volumes.Log.ID, c.logFiles)}
+		var shares []*share
+		if s.catalog.Clustered() {
+			if c.snapshot, shares, err = s.cutCluster(ctx, b, copies, info); err != nil {
+				return err
+			}
+			// Backups through different servers must still be in order.
+			info.Run = catalog.RunID(fmt.Sprintf("%06d", c.snapshot.Meta.Instance.LastRun))
+		}
+		info.Instance = c.snapshot.Meta.Instance.ID
+		files, logs := c.snapshot.Files(), c.snapshot.Logs()
+		s.backups.mu.Lock()
+		b.files, b.logs = files, logs
+		s.backups.mu.Unlock()
+		info.Pieces, err = s.listPieces(ctx, c.snapshot, copies, shares)
+		return err
+	})
+	if err == nil {
+		s.logger.InfoContext(ctx, "a backup began", "pieces", len(info.Pieces))
+	}
+	return info, err
+}
+
+// begin registers a backup, copies this run's log, and has list fill in the pieces.
+func (s *Server) begin(ctx context.Context, id string, list func(context.Context, *backup, instant, *Backup) error) (_ *Backup, err error) {
+	info := &Backup{ID: id, Run: s.run, Idle: s.limits().SessionIdle}
+	b := &backup{calls: 1, pieces: map[string]Piece{}, logsReleased: make(chan struct{})}
+	b.life, b.ended = context.WithCancel(s.life)
+	if err := s.backups.add(id, b); err != nil {
+		b.ended()
 		return nil, err
 	}
 	defer func() {
 		if s.backups.leave(b); err != nil {
-			s.EndBackup(info.ID)
+			s.EndBackup(id)
 		}
 	}()
 
@@ -117,25 +145,39 @@ func (s *Server) BeginBackup(ctx context.Context) (_ *Backup, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("sync the log for a backup: %w", err)
 	}
-	info.Instance, info.Taken = c.snapshot.Meta.Instance.ID, c.taken
-	if !c.log.Whole() {
+	if info.Taken = c.taken; !c.log.Whole() {
 		info.Warnings = append(info.Warnings, "the server's log is failing: its last writes with durability log or flush may be missing")
 	}
-	files, logs := c.snapshot.Files(), c.snapshot.Logs()
-	info.Pieces = s.listPieces(ctx, c, files, logs)
-	pieces := make(map[string]Piece, len(info.Pieces))
-	for _, p := range info.Pieces {
-		pieces[p.Name] = p
+	if err = list(ctx, b, c, info); err == nil {
+		err = s.backups.list(id, b, c.log, info.Pieces)
 	}
-	s.backups.mu.Lock()
-	b.listed, b.files, b.logs, b.running, b.pieces = true, files, logs, c.log, pieces
-	s.backups.mu.Unlock()
+	if err != nil {
+		c.log.Release()
+		return nil, err
+	}
 	s.cleaner.wake()
-	if !s.goBackground(func(context.Context) { s.expireBackup(watch, info.ID, b, info.Idle) }) {
+	if !s.goBackground(func(context.Context) { s.expireBackup(b.life, id, b, info.Idle) }) {
 		return nil, ErrStopping
 	}
-	s.logger.InfoContext(ctx, "a backup began", "pieces", len(pieces))
 	return info, nil
+}
+
+// list takes over the copy, unless the backup has been ended meanwhile.
+func (all *backups) list(id string, b *backup, running *wal.Copy, pieces []Piece) error {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.byID[id] != b {
+		return ErrNoBackup
+	}
+	b.listed, b.running = true, running
+	b.addLocked(pieces)
+	return nil
+}
+
+func (b *backup) addLocked(pieces []Piece) {
+	for _, p := range pieces {
+		b.pieces[p.Name] = p
+	}
 }
 
 func (all *backups) add(id string, b *backup) error {
@@ -164,10 +206,15 @@ type instant struct {
 // each write appended by then is in a file of the snapshot or is replayed to one
 // of its tablets, and no later write is in either.
 func (s *Server) cut(ctx context.Context) (c instant, err error) {
-	c.snapshot = s.catalog.Snapshot(func() {
+	mark := func() {
 		c.taken = time.Now()
 		c.log, err = s.log.BeginCopy()
-	})
+	}
+	if s.catalog.Clustered() {
+		mark() // the snapshot comes after every member's mark
+	} else {
+		c.snapshot = s.catalog.Snapshot(mark)
+	}
 	if err != nil {
 		return c, err
 	}
@@ -175,46 +222,6 @@ func (s *Server) cut(ctx context.Context) (c instant, err error) {
 		c.log.Release()
 	}
 	return c, err
-}
-
-func (s *Server) listPieces(ctx context.Context, c instant, files map[catalog.File]int64, logs []catalog.RunID) (pieces []Piece) {
-	for _, id := range slices.Backward(logs) {
-		var home catalog.VolumeID
-		if run := c.snapshot.Meta.Runs[id]; run != nil {
-			home = run.LogVolume
-		}
-		logFiles, err := c.logFiles, error(nil)
-		if id != s.run {
-			logFiles, err = s.endedLogFiles(ctx, id)
-		}
-		if err != nil {
-			pieces = append(pieces, Piece{Name: datadir.LogFileName(id, "range"), log: true, err: err})
-		}
-		for _, f := range logFiles {
-			pieces = append(pieces, Piece{Name: datadir.LogFileName(id, f.Name), Size: f.Size, log: true, volume: home, contents: f.Contents})
-		}
-	}
-	export := c.snapshot.Export()
-	pieces = append(pieces, Piece{Name: datadir.CatalogExportName, Size: int64(len(export)), contents: export})
-	for _, file := range slices.SortedFunc(maps.Keys(files), func(a, b catalog.File) int { return cmp.Compare(a.Name, b.Name) }) {
-		pieces = append(pieces, Piece{Name: file.Name, Size: files[file], volume: file.Volume})
-	}
-	return pieces
-}
-
-func (s *Server) endedLogFiles(ctx context.Context, id catalog.RunID) ([]wal.CopyFile, error) {
-	place, err := s.volumes.FindLog(id)
-	if err != nil {
-		return nil, err
-	}
-	var files []wal.CopyFile
-	if err := guard.Run(ctx, loadCheckTimeout, nil, func() (err error) {
-		files, err = place.EndedFiles(ctx, wal.End{})
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	return files, nil
 }
 
 // expireBackup ends a backup whose client has gone quiet, or whose server stops.
@@ -269,6 +276,7 @@ func (s *Server) releaseLogs(b *backup) {
 	s.backups.mu.Unlock()
 	if running != nil {
 		running.Release()
+		close(b.logsReleased)
 	}
 	s.cleaner.wake()
 }
