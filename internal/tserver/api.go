@@ -70,7 +70,7 @@ type ScanSpec struct {
 	// in place, and returns each entry once, in order.
 	Ranges         []cell.Range
 	Columns        []Column
-	Iterators      []iterator.Setting
+	Iterators      Iterators
 	Authorizations [][]byte
 }
 
@@ -95,7 +95,7 @@ type Condition struct {
 	// Value is what the cell must hold. Without HasValue it must be absent.
 	Value     []byte
 	HasValue  bool
-	Iterators []iterator.Setting
+	Iterators Iterators
 }
 
 // Conditional is a mutation with its conditions.
