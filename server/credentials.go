@@ -3,9 +3,7 @@ package server
 import (
 	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"tabletd/internal/catalog"
@@ -46,7 +44,7 @@ func loadTLS(limits config.Server) (*tls.Config, error) {
 		return c, nil
 	}
 	c.ClientAuth = tls.RequireAndVerifyClientCert
-	c.ClientCAs, err = loadAuthorities("rpc.tls.client.ca.file", limits.TLSClientCAFile)
+	c.ClientCAs, err = config.LoadAuthorities("rpc.tls.client.ca.file", limits.TLSClientCAFile)
 	return c, err
 }
 
@@ -58,19 +56,7 @@ func peerTLS(limits config.Server, serving *tls.Config) (_ *tls.Config, err erro
 	}
 	c := &tls.Config{Certificates: serving.Certificates, RootCAs: serving.ClientCAs, MinVersion: serving.MinVersion}
 	if limits.TLSServerCAFile != "" {
-		c.RootCAs, err = loadAuthorities("rpc.tls.server.ca.file", limits.TLSServerCAFile)
+		c.RootCAs, err = config.LoadAuthorities("rpc.tls.server.ca.file", limits.TLSServerCAFile)
 	}
 	return c, err
-}
-
-func loadAuthorities(property, path string) (*x509.CertPool, error) {
-	pem, err := os.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", property, err)
-	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("%s: %s holds no PEM certificate", property, path)
-	}
-	return pool, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"tabletd/internal/cli"
+	"tabletd/internal/config"
 	"tabletd/internal/datadir"
 	"tabletd/internal/security"
 	"tabletd/thrift"
@@ -123,14 +123,11 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 	if !c.TLS && c.TLSCA == "" && c.TLSCert == "" {
 		return nil, nil
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	secure := &tls.Config{MinVersion: tls.VersionTLS12}
 	if c.TLSCA != "" {
-		authorities, err := os.ReadFile(c.TLSCA)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", c.TLSCA)
+		var err error
+		if secure.RootCAs, err = config.LoadAuthorities("--tls-ca", c.TLSCA); err != nil {
+			return nil, err
 		}
 	}
 	if c.TLSCert != "" {
@@ -138,9 +135,9 @@ func (c *connection) tlsConfig() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
-		config.Certificates = []tls.Certificate{certificate}
+		secure.Certificates = []tls.Certificate{certificate}
 	}
-	return config, nil
+	return secure, nil
 }
 
 // explain adds what to do next to the error of a call, if any. source is where

@@ -120,6 +120,9 @@ func (m *Manager) watchGoingOffline(life context.Context) {
 // pursueOffline pauses first, which leaves the first attempt to the caller.
 func (m *Manager) pursueOffline(ctx context.Context, id catalog.TableID) {
 	for pause(ctx, retryPause) {
+		if !m.catalog.Manages() {
+			continue
+		}
 		if err := m.host.Offline(ctx, id, m.OperationWait(), goingOffline); err != nil && ctx.Err() == nil {
 			m.log.Debug("the table cannot go offline yet", "id", id, "cause", guard.Redact(err))
 		}

@@ -26,6 +26,8 @@ const (
 	// maxStrays bounds the uncommitted files remembered for removal. Further ones
 	// go once this run has ended.
 	maxStrays = 100_000
+	// quietFailures of a cluster's cleaner in a row take about 10 s.
+	quietFailures = 7
 )
 
 // cleaner removes the records, files and logs that nothing needs. When in doubt
@@ -102,10 +104,12 @@ func (c *cleaner) run(ctx context.Context) {
 	for failures := 0; ; {
 		began := time.Now()
 		err := c.pass(ctx, false)
+		// In a cluster the first few are everyday: a server that starts or stops gives no answer.
+		everyday := errors.Is(err, errInUse) || c.server.catalog.Clustered() && failures < quietFailures
 		rest := restFactor * time.Since(began)
 		if failures++; err == nil {
 			failures = 0
-		} else if rest = max(rest, minRest<<min(failures, 16)); time.Since(logged) >= logEvery && ctx.Err() == nil && !errors.Is(err, errInUse) {
+		} else if rest = max(rest, minRest<<min(failures, 16)); time.Since(logged) >= logEvery && ctx.Err() == nil && !everyday {
 			logged = time.Now()
 			c.server.logger.Warn("could not remove unused files; trying again later", "error", err)
 		}

@@ -84,6 +84,10 @@ func (s *Server) evaluate(ctx context.Context, id catalog.TableID, m *Conditiona
 	if err != nil {
 		return 0, err
 	}
+	if err := h.endDoubts(ctx); err != nil {
+		snapshot.Release()
+		return 0, err
+	}
 	holds := true
 	err = s.guardScan(ctx, snapshot.Release, func(ctx context.Context, progress func()) error {
 		for i := 0; holds && i < len(m.Conditions); i++ {
@@ -105,6 +109,22 @@ func (s *Server) evaluate(ctx context.Context, id catalog.TableID, m *Conditiona
 		return Violated, nil
 	}
 	return Accepted, nil
+}
+
+// endDoubts comes before a condition is tested. A write that gave up on the log may
+// be there all the same, unseen until a crash brings it back beneath this one.
+func (h *hosted) endDoubts(ctx context.Context) error {
+	doubts := h.doubts.Load()
+	if doubts == h.doubtsEnded.Load() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, h.server.limits().HoldTimeout, errHoldTime)
+	defer cancel()
+	if err := flushAll(ctx, []*hosted{h}); err != nil && !moved(err) {
+		return fmt.Errorf("an earlier conditional write timed out in the log, and conditions wait for the tablet to flush: %w", err)
+	}
+	h.doubtsEnded.Store(doubts)
+	return nil
 }
 
 func (h *hosted) test(ctx context.Context, snapshot *tablet.Snapshot, spec *ScanSpec, progress func(), row []byte, c *Condition) (bool, error) {

@@ -30,6 +30,9 @@ type hosted struct {
 	depth atomic.Int32
 	// unmergeableAge is the age up to which spills are left out of merges.
 	unmergeableAge atomic.Uint64
+	// doubts counts the conditional writes that gave up on the log, and doubtsEnded
+	// those of them that a minc has since put out of any replay's reach.
+	doubts, doubtsEnded atomic.Uint64
 	// searching says that a search for a split point has yet to return.
 	searching atomic.Bool
 

@@ -257,6 +257,11 @@ func (w *writer) store(all []*part, logTimeout time.Duration) (gated []*hosted, 
 	if logErr := tablet.Finish(ctx, writes...); errors.Is(logErr, tablet.ErrClosed) {
 		return nil, ErrTableGone // nothing else discards a tablet with writes in flight
 	} else if logErr != nil {
+		if w.options.AfterDeletes && ctx.Err() != nil {
+			for _, p := range all {
+				p.hosted.doubts.Add(1)
+			}
+		}
 		return nil, fmt.Errorf("%w: %w", ErrUnknownOutcome, logErr)
 	}
 	return gated, err

@@ -3,12 +3,10 @@ package etcd
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"regexp"
 	"strconv"
 	"time"
@@ -56,12 +54,9 @@ func OptionsFrom(site config.Server) (Options, error) {
 	}
 	o.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
 	if e.CAFile != "" {
-		authorities, err := os.ReadFile(e.CAFile)
-		if err != nil {
-			return Options{}, fmt.Errorf("instance.etcd.tls.ca.file: %w", err)
-		}
-		if o.TLS.RootCAs = x509.NewCertPool(); !o.TLS.RootCAs.AppendCertsFromPEM(authorities) {
-			return Options{}, fmt.Errorf("instance.etcd.tls.ca.file: %s holds no PEM certificate", e.CAFile)
+		var err error
+		if o.TLS.RootCAs, err = config.LoadAuthorities("instance.etcd.tls.ca.file", e.CAFile); err != nil {
+			return Options{}, err
 		}
 	}
 	if e.CertFile != "" {
