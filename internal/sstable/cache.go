@@ -33,9 +33,10 @@ const (
 // itemOverhead is charged for an item's own fields and its map entry.
 const itemOverhead = 160
 
-// item is a checked and decoded part of a file.
+// item is a part of a file: checked and decoded, unless it is a parked window.
 type item struct {
-	data    []byte // a block or a filter
+	data    []byte // a block, a filter or a parked window
+	ahead   int64  // of a parked window's cursor
 	index   *blockIndex
 	trailer *trailer
 
@@ -119,6 +120,18 @@ func (c *Cache) get(f *File, offset int64) *item {
 		it.refs.Add(1)
 	}
 	c.linkLocked(it)
+	return it
+}
+
+// take removes the item at an offset of f, and gives it to the caller for good.
+func (c *Cache) take(f *File, offset int64) *item {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	it := f.items[offset]
+	if it != nil {
+		it.refs.Add(1) // keeps it out of the pool
+		c.removeLocked(it)
+	}
 	return it
 }
 

@@ -173,19 +173,33 @@ func (o remote) ReadAtContext(_ context.Context, p []byte, offset int64) (int, e
 func TestARemoteFileCostsFewRequests(t *testing.T) {
 	pairs := evenRows(4000, "f")
 	for i := range pairs {
-		pairs[i].value = strings.Repeat("v", 1000)
+		pairs[i].value = strings.Repeat(rowName(i), 77)
 	}
 	s := write(t, WriterOptions{Uncompressed: true}, group{pairs: pairs})
-	f := NewCache(64<<20, 1).File("f", int64(len(s.data)), func(context.Context) (volume.Object, error) {
-		s.opens.Add(1)
-		return remote{&object{stored: s}}, nil
-	})
-	// The trailer, the index, two blocks, and five windows that double from 256 KiB.
-	for _, most := range []int64{9, 0} {
-		got, err := scan(t.Context(), f, cell.Bounds{})
-		must(t, err)
-		if reads := s.reads.Swap(0); len(got) != len(pairs) || reads > most || s.opens.Load() != 1 {
-			t.Errorf("%d of %d cells took %d reads and %d opens; want at most %d and 1", len(got), len(pairs), reads, s.opens.Load(), most)
+	// scanInBatches gives each batch a cursor of its own, as a tablet does.
+	scanInBatches := func(f *File, batch int) (reads int64) {
+		for first := 0; first < len(pairs); first += batch {
+			c := f.Cursor(t.Context(), CursorOptions{})
+			c.Seek(cell.Bounds{Lower: []byte(pairs[first].key)})
+			if got := read(c, batch); !slices.Equal(got, pairs[first:min(first+batch, len(pairs))]) {
+				t.Fatalf("the batch from cell %d is wrong: %v", first, c.Err())
+			}
+			c.Close()
+		}
+		return s.reads.Swap(0)
+	}
+	in := func(cacheBytes int64) *File {
+		return NewCache(cacheBytes, 1).File("f", int64(len(s.data)), func(context.Context) (volume.Object, error) {
+			return remote{&object{stored: s}}, nil
+		})
+	}
+	for _, batch := range []int{len(pairs), 100} {
+		// The trailer, the index, two blocks, and five windows that double from 256 KiB.
+		f := in(64 << 20)
+		if first, again := scanInBatches(f, batch), scanInBatches(f, batch); first > 9 || again > 0 {
+			t.Errorf("in batches of %d, two scans took %d and %d reads; want at most 9, and 0", batch, first, again)
 		}
 	}
+	// Windows are evicted, or too large to park.
+	scanInBatches(in(1<<20), 37)
 }

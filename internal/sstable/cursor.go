@@ -120,10 +120,12 @@ type sectionCursor struct {
 
 	window      *[]byte // stored blocks, from windowStart on
 	windowStart int64
+	// ahead is how much of a remote object the scan last asked for.
+	ahead int64
 }
 
 func (c *sectionCursor) Seek(b cell.Bounds) {
-	c.active, c.lower, c.upper, c.sinceSeek = false, b.Lower, b.Upper, 0
+	c.active, c.lower, c.upper, c.sinceSeek, c.ahead = false, b.Lower, b.Upper, 0, 0
 	if !c.section.overlaps(b.Lower, b.Upper) || !c.section.mayHaveAny(b.Families) {
 		return
 	}
@@ -244,8 +246,10 @@ func (c *sectionCursor) load(number int) (err error) {
 				return nil
 			}
 		}
-		if err := c.readWindow(number); err != nil {
-			return err
+		if !c.resume(start) {
+			if err := c.readWindow(number); err != nil {
+				return err
+			}
 		}
 	}
 	if c.block == nil || c.block.refs.Load() > 1 { // otherwise nobody else has it
@@ -266,11 +270,11 @@ func (c *sectionCursor) load(number int) (err error) {
 func (c *sectionCursor) readWindow(number int) error {
 	offsets := c.index.offsets
 	start, last := offsets[number], number
-	if c.sinceSeek >= seekBlocks {
-		passed := start - offsets[number-c.sinceSeek]
-		ahead := min(max(passed, minReadAheadBytes), maxReadAheadBytes)
+	if c.sinceSeek >= seekBlocks || c.ahead > 0 {
+		ahead := min(max(start-offsets[number-c.sinceSeek], minReadAheadBytes), maxReadAheadBytes)
 		if c.reader.isRemote() {
-			ahead = min(max(passed, minRemoteAheadBytes), maxRemoteAheadBytes)
+			c.ahead = min(max(2*c.ahead, minRemoteAheadBytes), maxRemoteAheadBytes)
+			ahead = c.ahead
 		}
 		for last+1 < c.index.blocks() && offsets[last+2]-start <= ahead &&
 			(c.upper == nil || bytes.Compare(c.index.limit(last), c.upper) < 0) {
@@ -292,6 +296,34 @@ func (c *sectionCursor) readWindow(number int) error {
 	return err
 }
 
+// park leaves the unread part of a remote window in the cache. A scan has a new
+// cursor for each batch, and would otherwise fetch that part again, starting small.
+func (c *sectionCursor) park() {
+	if c.noCache || c.block == nil || c.window == nil || !c.reader.isRemote() {
+		return
+	}
+	next := c.index.offsets[c.number+1]
+	if read := next - c.windowStart; read >= 0 && read < int64(len(*c.window)) {
+		rest := &item{data: bytes.Clone((*c.window)[read:]), ahead: c.ahead}
+		c.reader.file.cache.put(c.reader.file, parkedAt(next), rest, int64(cap(rest.data)), probation)
+	}
+}
+
+// resume takes over a parked window that begins with the block at start.
+func (c *sectionCursor) resume(start int64) bool {
+	if c.noCache || !c.reader.isRemote() {
+		return false
+	}
+	rest := c.reader.file.cache.take(c.reader.file, parkedAt(start))
+	if rest != nil {
+		c.window, c.windowStart, c.ahead = new(rest.data), start, rest.ahead
+	}
+	return rest != nil
+}
+
+// parkedAt keeps a window's place in the cache apart from that of its first block.
+func parkedAt(start int64) int64 { return -start - 1 }
+
 func (c *sectionCursor) malformed() error { return malformedBlock(c.index.offsets[c.number]) }
 
 func (c *sectionCursor) fail(err error) {
@@ -309,6 +341,7 @@ func (c *sectionCursor) dropBlock() {
 func (c *sectionCursor) Err() error { return c.reader.err }
 
 func (c *sectionCursor) Close() {
+	c.park()
 	c.dropBlock()
 	if c.window != nil && cap(*c.window) <= maxPooledBytes {
 		readBuffers.Put(c.window)
