@@ -204,9 +204,11 @@ func TestATabletThatWaitsForPrivateStorageSaysSo(t *testing.T) {
 	a.create("t")
 	c.spread("t", "m")
 	a.write("t", put("z", "1"))
-	a.flush("t")
-	wantRaised[*admin.Unavailable](t, a.drain(b, admin.DrainOptions{}), "private")
-	c.awaitLines(other.problemLines, "drain/private [B] [t] x1: tabletd drain B --cancel", "2 of 2 tablets open, in 1 table")
+	for range 2 { // with the write in memory, and then in a file
+		wantRaised[*admin.Unavailable](t, a.drain(b, admin.DrainOptions{}), "private")
+		c.awaitLines(other.problemLines, "drain/private [B] [t] x1: tabletd drain B --cancel", "2 of 2 tablets open, in 1 table")
+		a.flush("t")
+	}
 
 	must(t, b.stop())
 	c.awaitLines(other.tabletLines("t"), "0 open A", "1 waiting")
@@ -247,7 +249,9 @@ func TestAServerThatDoesNotAnswerHoldsNoStatusUp(t *testing.T) {
 	c.spread("t", "m")
 
 	way.Cut()
-	pinged := a.aside(func(client *thrift.Client) error { return client.Proxy.PingTabletServer(a.ctx, client.Credential, b.address) })
+	pinged := a.aside(func(client *thrift.Client) error {
+		return client.Proxy.PingTabletServer(a.ctx, client.Credential, b.address)
+	})
 	c.awaitLines(a.problemLines, "server/silent [B] [t] x1: ", "1 of 2 tablets open, in 1 table")
 	c.awaitLines(a.tabletLines("t"), "0 open A", "1 unknown B")
 	c.awaitLines(a.serverLines, "A up, manager: 1, failing 0", "B not answering: 1, failing -")

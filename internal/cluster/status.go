@@ -114,22 +114,22 @@ func (h *Host) StatusOf(ctx context.Context, member *catalog.Member) (tserver.St
 }
 
 // Stays says why no server but its owner could take a tablet, or returns nil.
-func (h *Host) Stays(record *catalog.Tablet) error {
+func (h *Host) Stays(t tserver.TabletStatus) error {
 	p := &placement{meta: h.catalog.Meta(), members: h.catalog.Members()}
 	among := p.members
-	if h.catalog.Member(record.Owner) != nil {
-		among = slices.DeleteFunc(p.staying(), func(m *catalog.Member) bool { return m.Run == record.Owner })
+	if t.State != tserver.StateWaiting {
+		among = slices.DeleteFunc(p.staying(), func(m *catalog.Member) bool { return m.Run == t.Record.Owner })
 	}
-	if to, cause := p.lightest(h.asHandedOn(record), among); to == nil {
+	if to, cause := p.lightest(asHandedOn(t), among); to == nil {
 		return cause
 	}
 	return nil
 }
 
 // PrivateTo returns the server that alone can reach what a tablet's next owner would need, if any.
-func (h *Host) PrivateTo(record *catalog.Tablet) (address string) {
+func (h *Host) PrivateTo(t tserver.TabletStatus) (address string) {
 	meta := h.catalog.Meta()
-	for _, id := range tserver.VolumesOf(meta, h.asHandedOn(record)) {
+	for _, id := range tserver.VolumesOf(meta, asHandedOn(t)) {
 		if v := meta.Volumes[id]; v != nil && v.Server != "" {
 			return v.Server
 		}
@@ -138,9 +138,9 @@ func (h *Host) PrivateTo(record *catalog.Tablet) (address string) {
 }
 
 // asHandedOn returns a record as its next owner would get it.
-func (h *Host) asHandedOn(record *catalog.Tablet) *catalog.Tablet {
-	if h.catalog.Member(record.Owner) != nil {
-		return asClosed(record)
+func asHandedOn(t tserver.TabletStatus) *catalog.Tablet {
+	if t.State == tserver.StateWaiting || t.State == tserver.StateError {
+		return t.Record // nobody can flush it first
 	}
-	return record
+	return asClosed(t.Record)
 }

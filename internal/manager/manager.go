@@ -79,9 +79,9 @@ type Cluster interface {
 	// Waiting says why no server has a tablet.
 	Waiting(*catalog.Tablet) error
 	// Stays says why no server but its owner could take a tablet, or returns nil.
-	Stays(*catalog.Tablet) error
+	Stays(tserver.TabletStatus) error
 	// PrivateTo returns the server that alone can reach a tablet's log or files, if any.
-	PrivateTo(*catalog.Tablet) (address string)
+	PrivateTo(tserver.TabletStatus) (address string)
 
 	// These ask another server what [Host] asks this one.
 	TabletsOf(ctx context.Context, server *catalog.Member, table catalog.TableID) ([]tserver.TabletStatus, error)

@@ -61,7 +61,7 @@ func (m *Manager) describeServers(meta *catalog.Meta, found *survey) (servers []
 	awaited := map[string]int{}
 	for _, t := range found.unreported {
 		if t.State == tserver.StateWaiting {
-			awaited[m.cluster.PrivateTo(t.Record)]++
+			awaited[m.cluster.PrivateTo(t.TabletStatus)]++
 		}
 	}
 	for address, tablets := range awaited {

@@ -1,6 +1,8 @@
 package manager
 
 import (
+	"errors"
+
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/tserver"
@@ -18,6 +20,8 @@ const (
 	reasonMinc minc.Reason = "minc"
 )
 
+var errConfined = errors.New("it has writes to flush, and instance.volumes names no shared volume for them")
+
 // addServers adds what is wrong with a cluster's servers, as against its tables.
 func (ts *troubles) addServers(p place, s *survey) {
 	for _, a := range s.answers {
@@ -32,9 +36,9 @@ func (ts *troubles) addServers(p place, s *survey) {
 	for _, tablet := range s.unreported {
 		if tablet.State == stateUnknown {
 			ts.include(p, ts.atServer(troubleServer, tablet.Server, reasonSilent, tablet.Reason), tablet)
-		} else if awaited := ts.cluster.PrivateTo(tablet.Record); awaited != "" && ts.memberAt(awaited) == nil {
+		} else if awaited := ts.cluster.PrivateTo(tablet.TabletStatus); awaited != "" && ts.memberAt(awaited) == nil {
 			ts.include(p, ts.atServer(troubleWaiting, awaited, reasonPrivate, tablet.Reason), tablet)
-		} else if ts.cluster.Stays(tablet.Record) != nil { // else it is about to be assigned
+		} else if ts.cluster.Stays(tablet.TabletStatus) != nil { // else it is about to be assigned
 			ts.include(p, ts.atServer(troubleWaiting, "", reasonPlacement, tablet.Reason), tablet)
 		}
 	}
@@ -45,10 +49,13 @@ func (ts *troubles) addDrain(p place, server answer[tserver.Status], left []*cat
 	if len(left) == 0 {
 		return
 	}
-	failing := map[catalog.TabletID]tserver.TabletStatus{}
+	failing, confined := map[catalog.TabletID]tserver.TabletStatus{}, map[catalog.TabletID]bool{}
 	for _, table := range server.said.Tables {
 		for _, tablet := range table.Failing {
 			failing[tablet.Record.ID] = tablet
+		}
+		for _, id := range table.Confined {
+			confined[id] = true
 		}
 	}
 	for _, record := range left {
@@ -56,14 +63,17 @@ func (ts *troubles) addDrain(p place, server answer[tserver.Status], left []*cat
 		if !ok {
 			status = tserver.TabletStatus{Record: record, State: tserver.StateOpen}
 		}
-		reason, cause := reasonPlacement, ts.cluster.Stays(record)
+		reason, cause := reasonPlacement, ts.cluster.Stays(status)
 		switch {
+		case cause != nil && ts.cluster.PrivateTo(status) != "":
+			reason = reasonPrivate
+		case confined[record.ID]:
+			reason, cause = reasonPrivate, errConfined
+		case cause != nil:
 		case status.Failure != nil && status.State != tserver.StateError:
 			reason, cause = reasonMinc, status.Failure
-		case cause == nil:
+		default:
 			continue
-		case ts.cluster.PrivateTo(record) != "":
-			reason = reasonPrivate
 		}
 		ts.include(p, ts.atServer(troubleDrain, server.Address, reason, cause), located{TabletStatus: status, Server: server.Address})
 	}

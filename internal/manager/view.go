@@ -31,8 +31,8 @@ func isView(t *catalog.Table) bool { return t == metadataTable || t == rootTable
 type view struct {
 	meta *catalog.Meta
 	// locate returns the address of a tablet's owner, or "" if that has ended.
-	locate func(owner catalog.RunID) string
-	tablets   []*catalog.Tablet
+	locate  func(owner catalog.RunID) string
+	tablets []*catalog.Tablet
 }
 
 func (m *Manager) snapshotView(id catalog.TableID) *view {

@@ -109,7 +109,7 @@ func repairCluster(p *admin.Problem) Repair {
 	case p.Kind == "waiting":
 		return Repair{Advice: "start a server that has all their volumes"}
 	case reason == "minc":
-		return Repair{"repair the minor compactions that fail on it, then wait for it to empty", command("drain", server, "--wait", "5m")}
+		return Repair{"end the failure of its minor compactions, then wait for it to empty", command("drain", server, "--wait", "5m")}
 	case reason == "private":
 		return Repair{"accept that its tablets wait while it is stopped, or end the drain", command("drain", server, "--cancel")}
 	}

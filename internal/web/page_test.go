@@ -99,7 +99,7 @@ func TestWhatUsersChoseStaysText(t *testing.T) {
 		}, {
 			Kind: "waiting", Failure: &admin.Failure{Reason: "private", Message: chosen}, Servers: []string{chosen},
 		}},
-		Servers: []*admin.ServerInfo{{Address: chosen, HttpAddress: chosen, State: chosen, Version: chosen, Error: new(chosen)}},
+		Servers:     []*admin.ServerInfo{{Address: chosen, HttpAddress: chosen, State: chosen, Version: chosen, Error: new(chosen)}},
 		Compactions: []*admin.Compaction{{Kind: "minc", Table: chosen, EndRow: []byte(chosen), Server: new(chosen)}},
 	}})
 	for _, query := range []url.Values{{}, {"table": {chosen}, "row": {chosen + `\`}, "show": {chosen}, "page": {chosen}}} {
