@@ -44,12 +44,20 @@ func RepairCompactions(f *admin.Failure, table string) Repair {
 		return Repair{"correct the setting where it is made, which may be the site file, and try the result", command("config", "check", "--table", table)}
 	case strings.Contains(f.Message, "corrupt file"):
 		return Repair{"stop the server, and list the damage", command("check")}
+	case blamesEtcd(f):
+		return repairEtcd
 	case f.Reason == "io" || f.Reason == "catalog":
 		return Repair{Advice: "make the server's volumes writable, with space to spare"}
 	case f.Reason == "stalled":
 		return Repair{"repair the volume or remove the iterator that hangs; list the table's settings", command("config", "get", "--table", table)}
 	}
 	return Repair{Advice: "read the server's log, which has the details"}
+}
+
+var repairEtcd = Repair{Advice: "repair etcd, or the way to it; the server tries again by itself"}
+
+func blamesEtcd(f *admin.Failure) bool {
+	return f.Reason == "catalog" && strings.Contains(f.Message, "etcd")
 }
 
 // typeable reports whether a command would get the keys whole. A shell cuts a word at
@@ -87,6 +95,8 @@ func changeSettings(f *admin.Failure) Repair {
 
 func repairLoad(f *admin.Failure, table string) Repair {
 	switch {
+	case blamesEtcd(f):
+		return repairEtcd
 	case f.Reason == "catalog":
 		return Repair{Advice: "repair the data directory's disk; the server tries again by itself"}
 	case strings.Contains(f.Message, "tabletd salvage"):

@@ -61,6 +61,15 @@ func TestTheRepairFitsTheFailure(t *testing.T) {
 	}
 }
 
+func TestACatalogInEtcdIsNotRepairedOnADisk(t *testing.T) {
+	for _, state := range []string{"open", "error"} {
+		failure := &admin.Failure{Reason: "catalog", Message: "etcd at 127.0.0.1:1: no answer"}
+		if got := RepairTablet(&admin.TabletInfo{State: state, Failure: failure}); !strings.HasPrefix(got.Advice, "repair etcd") {
+			t.Errorf("%s: %v", state, got)
+		}
+	}
+}
+
 func TestLengthsOfTime(t *testing.T) {
 	for d, want := range map[time.Duration]string{
 		-time.Second: "0s", 59999 * time.Millisecond: "59s", time.Minute: "1m 0s", 3725 * time.Second: "1h 2m", 50 * time.Hour: "2d 2h",
