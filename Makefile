@@ -5,7 +5,7 @@ GOLANGCI_LINT ?= golangci-lint
 FUZZ_TIME ?= 5s
 DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: test test-cluster build cluster dist generate lint race fuzz bench bench-quick soak screenshot
+.PHONY: test test-cluster build cluster dist generate lint race fuzz bench bench-quick soak soak-cluster screenshot
 
 test:
 	go test ./...
@@ -58,3 +58,7 @@ screenshot:
 
 soak:
 	go run ./cmd/tabletd stress soak $(SOAK_FLAGS)
+
+# Needs etcd and weed, as test-cluster does.
+soak-cluster:
+	go run ./cmd/tabletd stress cluster $(SOAK_FLAGS)
