@@ -17,6 +17,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/catalog/embedded"
 	"tabletd/internal/datadir"
+	"tabletd/internal/faultfs"
 	"tabletd/thrift"
 )
 
@@ -218,4 +219,37 @@ func TestClusterBackupFailsWithAServerThatItNeeds(t *testing.T) {
 		t.Fatalf("without a server's private files, the backup gives %v", err)
 	}
 	wantError(t, report.Problems[0], "is private to the server "+c.nodes[2].address)
+}
+
+// One server's log ends after its copy, and before the snapshot, which another holds up.
+func TestClusterBackupAcrossAFailover(t *testing.T) {
+	t.Parallel()
+	c, rigs := startRigs(t, onPrivateDisks)
+	r, v, slow := rigs[0], newVault(t), rigs[2]
+	r.table("t")
+	r.move("t", "", c.nodes[1])
+	r.breakMincs("t") // so that it needs every log
+	r.change("t", 0, 10)
+	r.table("slow", "table.durability=log")
+	r.move("slow", "", slow.node)
+	slow.disk = slow.options.FS.(*faultfs.FS)
+	release := slow.hang(func(op faultfs.Op) bool { return op.Kind == faultfs.Sync && strings.HasSuffix(op.Path, ".seg") })
+	r.change("slow", 0, 1)
+
+	taken := make(chan error, 1)
+	client := r.connect()
+	go func() {
+		taken <- errorOf(backup.Take(r.ctx, backup.TakeOptions{Options: v.options(), Server: client.Admin, Credential: client.Credential}))
+	}()
+	eventually(t, "the log is copied", func() bool { return c.nodes[1].metric("tabletd_wal_anchors") == 1 })
+	r.change("t", 0, 10)
+	c.evict(c.nodes[1])
+	r.change("t", 0, 10)
+	release()
+	must(t, <-taken)
+
+	// The new run's copy has the last writes, which must not follow a gap.
+	v.ledgers = r.ledgers
+	v.restore(r).wantData()
+	r.repairMincs("t")
 }

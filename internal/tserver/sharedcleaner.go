@@ -207,17 +207,9 @@ func (p *sharedPass) removeUnheld(ctx context.Context) (removedLogs []catalog.Ru
 	return removedLogs, nil
 }
 
-// removeLog fences first: the writer may be only paused.
+// removeLog leaves a fence, since the writer may be only paused.
 func (p *sharedPass) removeLog(ctx context.Context, run *catalog.Run) error {
-	return p.on(ctx, run.LogVolume, func(v *datadir.Volume) error {
-		place := v.Log(run.ID)
-		if run.End == (catalog.LogEnd{}) {
-			if _, err := place.Fence(ctx); err != nil {
-				return err
-			}
-		}
-		return place.Remove(ctx)
-	})
+	return p.on(ctx, run.LogVolume, func(v *datadir.Volume) error { return v.Log(run.ID).Remove(ctx) })
 }
 
 // narrowCandidates forgets the files that are gone, and those still referred to:

@@ -105,6 +105,73 @@ func TestAnEndSurvivesAPowerCut(t *testing.T) {
 	})
 }
 
+func isRangeWrite(op faultfs.Op) bool {
+	return op.Kind == faultfs.Write && op.Path == testLog.rangePath()
+}
+
+func TestAReleaseFromBeforeTheFenceLandsDuringAReplay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := dirSite(faultfs.NewMem(), true)
+		p, inject := s.connect()
+		l := createAt(t, p, Options{SegmentBytes: 512})
+		want, entries := fill(t, l, 15)
+		paused := make(chan struct{})
+		inject(func(op faultfs.Op) (f faultfs.Fault) {
+			if isRangeWrite(op) {
+				f.Stall = paused
+			}
+			return f
+		})
+		for _, e := range slices.Backward(entries[:10]) {
+			e.Release()
+		}
+		synctest.Wait()
+		var got []string
+		must(t, s.place().Replay(t.Context(), fence(t, s.place()), func(p []byte) error {
+			if got = append(got, string(p)); len(got) == 1 {
+				close(paused)
+				synctest.Wait()
+			}
+			return nil
+		}))
+		// The reader had the first segment open. The next two are gone, and not kept as spares.
+		if want := slices.Concat(want[:3], want[9:]); !slices.Equal(got, want) || slices.Contains(s.names(t), segmentName(2)) {
+			t.Fatalf("replayed %.3q from %q, want %.3q", got, s.names(t), want)
+		}
+	})
+}
+
+// The segment has no anchor, and its successor joins the range only after the fence.
+func TestAFailedRecordWithinAnEndStays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := dirSite(faultfs.NewMem(), true)
+		p, inject := s.connect()
+		l := createAt(t, p, Options{})
+		var failed, pausing atomic.Bool
+		paused := make(chan struct{})
+		inject(func(op faultfs.Op) (f faultfs.Fault) {
+			if isRangeWrite(op) && pausing.Load() {
+				f.Stall = paused
+			} else if isRangeWrite(op) || onSegment(op, faultfs.Sync) && !failed.Swap(true) {
+				f.Err = faultfs.ErrInjected
+			}
+			return f
+		})
+		e, err := write(l, atSync, "failed")
+		wantError(t, "a write", err, faultfs.ErrInjected)
+		e.Release()
+		time.Sleep(2 * janitorDelay)
+		pausing.Store(true)
+		time.Sleep(2 * janitorDelay)
+		end := fence(t, s.place())
+		wantReplay(t, s.place(), end, "failed")
+		close(paused)
+		time.Sleep(2 * janitorDelay)
+		wantReplay(t, s.place(), end, "failed")
+		wantError(t, "Broken", l.Broken(), ErrFenced)
+	})
+}
+
 // history is a writer that commits numbered records, and flushes all but the last few.
 type history struct {
 	mu      sync.Mutex

@@ -34,7 +34,8 @@ type Place interface {
 	Replay(ctx context.Context, end End, fn func(payload []byte) error) error
 	// Size returns the space that the log takes, or an error that matches fs.ErrNotExist.
 	Size(ctx context.Context) (int64, error)
-	// Remove deletes a log that has ended, but not its fence. It succeeds if the log
+	// Remove deletes a log that has ended. A shared one is fenced first, and stays so.
+	// It succeeds if the log
 	// is already gone, so it can be repeated after a crash.
 	Remove(ctx context.Context) error
 	// EndedFiles lists the files of a copy that ends at end. Damage is copied as it
