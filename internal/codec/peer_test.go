@@ -58,7 +58,7 @@ func TestMutationsReachAPeer(t *testing.T) {
 	if n := testing.AllocsPerRun(10, func() { _ = u.DecodeMutations(b) }); n > 0 {
 		t.Errorf("decoding allocates %v times", n)
 	}
-	for end := range len(b) {
+	for end := range b {
 		if err := u.DecodeMutations(b[:end]); !errors.Is(err, ErrMalformed) || len(u.Mutations) > 0 {
 			t.Fatalf("the first %d bytes gave %d mutations, %v", end, len(u.Mutations), err)
 		}
@@ -68,7 +68,7 @@ func TestMutationsReachAPeer(t *testing.T) {
 func TestEntriesReachAPeer(t *testing.T) {
 	sent := append([]cell.Entry{{Key: cell.Key{Row: bytes.Repeat([]byte{1}, 300)}}}, peerEntries...)
 	b := entriesOf(sent...).AppendTo(nil)
-	for end := range len(b) {
+	for end := range b {
 		if _, err := ParseEntries(b[:end]); !errors.Is(err, ErrMalformed) {
 			t.Fatalf("the first %d bytes gave %v", end, err)
 		}

@@ -340,7 +340,7 @@ func FuzzRelayed(f *testing.F) {
 	f.Add(goldenRelayed)
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if method, call, err := parseRelayed(b); err == nil && call.MaxReply <= peer.MaxMessageBytes {
-			wantPrinted(t, append(appendRelayHead(nil, method, call), call.Args...), fmt.Sprint(b))
+			wantPrinted(t, hex.EncodeToString(append(appendRelayHead(nil, method, call), call.Args...)), hex.EncodeToString(b))
 		}
 		if outcome, err := readRelayReply(b, new(wire.Call)); outcome == "" || err == nil && b[0] > 1 {
 			t.Errorf("%x is read as %q, %v", b, outcome, err)
