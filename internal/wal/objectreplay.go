@@ -123,7 +123,7 @@ func (p *pass) readObjects(ctx context.Context, d objectDir, objects []listedObj
 			return err
 		}
 		cuts, err := p.checkObjectHeader(f)
-		if err == nil && !(cuts && f.slot == expected) {
+		if err == nil && (!cuts || f.slot != expected) {
 			err = p.readObject(ctx, waiting)
 		}
 		if err != nil {
