@@ -256,6 +256,9 @@ func allOpen(ctx context.Context, c *thrift.Client) error {
 }
 
 func (s *clusterSoak) verify() error {
+	if err := s.cluster.FindCrash(); err != nil {
+		return err
+	}
 	server := s.cluster.Servers[s.summary.Verifications%rig.Size]
 	s.summary.Verifications++
 	err := server.Await(s.ctx, "verify", func(ctx context.Context, c *thrift.Client) (err error) {

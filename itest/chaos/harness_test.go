@@ -124,7 +124,10 @@ func start(t *testing.T, o rig.Options) *cluster {
 	}
 	started, err := rig.Start(ctx, o)
 	must(t, err)
-	t.Cleanup(started.Close)
+	t.Cleanup(func() {
+		started.Close()
+		must(t, started.FindCrash())
+	})
 	c := &cluster{Cluster: started, t: t, ctx: ctx, workload: stress.NewWorkload(seed(t))}
 	c.user = c.workload.NewUser()
 	c.await(c.Servers[0], "create the tables", c.workload.Create)

@@ -154,3 +154,19 @@ func (c *Cluster) isFence(ctx context.Context, name string) bool {
 	_, _ = io.ReadFull(object, magic)
 	return string(magic) == fenceMagic
 }
+
+// FindCrash fails if a server has logged a panic, which to a client looks like any error of a fault.
+func (c *Cluster) FindCrash() error {
+	for _, s := range c.Servers {
+		log, err := os.ReadFile(s.LogFile())
+		if err != nil {
+			return err
+		}
+		for line := range strings.Lines(string(log)) {
+			if strings.Contains(line, " stack=") {
+				return fmt.Errorf("%s has logged a panic: %.2000s", s.Name, line)
+			}
+		}
+	}
+	return nil
+}
