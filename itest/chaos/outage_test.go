@@ -14,9 +14,6 @@ import (
 	"tabletd/thrift/proxy"
 )
 
-// shortDeadlines has the servers give up on a call soon.
-const shortDeadlines = "tserver.hold.time.max=3s"
-
 // wantFailures makes calls through every server at once. Each must be answered, with the cause.
 func (c *cluster) wantFailures(cause string, calls func() map[string]stress.Call) {
 	var callers sync.WaitGroup
@@ -45,7 +42,7 @@ func scan(table string) stress.Call {
 }
 
 func TestWithEtcdDownCallsFailAndServiceResumes(t *testing.T) {
-	c := start(t, rig.Options{Store: store, Properties: []string{shortLease, shortDeadlines}})
+	c := start(t, rig.Options{Store: store, Properties: []string{shortLease}})
 	c.writeThrough(c.Servers...)
 	c.Etcd.Stop()
 	c.wantFailures("etcd", func() map[string]stress.Call {
@@ -64,20 +61,23 @@ func TestWithEtcdDownCallsFailAndServiceResumes(t *testing.T) {
 }
 
 func TestWithTheStoreDownCallsFailAndServiceResumes(t *testing.T) {
-	c := start(t, rig.Options{Store: store, Breakable: true, Properties: []string{
-		longLease, noBalancing, shortDeadlines, "table.cache.block.enable=false", "tserver.scan.stall.timeout=3s", "tserver.compaction.stall.timeout=3s",
-	}})
+	c := start(t, rig.Options{Store: store, Breakable: true, Properties: []string{longLease, noBalancing, "table.cache.block.enable=false"}})
 	c.writeThrough(c.Servers...)
 	c.await(c.Servers[0], "flush", flush(stress.LinksTable))
 	c.writeThrough(c.Servers...)
 	for _, s := range c.Servers {
 		s.StoreLink.Cut()
 	}
+	var swapper sync.WaitGroup
+	swapper.Go(func() { // a conditional write's status has no room for a cause
+		wantError(t, "a swap", c.Servers[1].With(c.ctx, c.user.Advance), "status UNKNOWN")
+	})
 	c.wantFailures("s3://", func() map[string]stress.Call {
 		return map[string]stress.Call{
-			"a write": c.workload.NewUser().Add, "a swap": c.workload.NewUser().Advance, "a scan": scan(stress.LinksTable), "a flush": flush(stress.LinksTable),
+			"a write": c.workload.NewUser().Add, "a scan": scan(stress.LinksTable), "a flush": flush(stress.LinksTable),
 		}
 	})
+	swapper.Wait()
 	for _, s := range c.Servers {
 		s.StoreLink.Mend()
 	}
