@@ -166,7 +166,7 @@ func (t *table) keepHouse(logTooLong bool) {
 		// These write to the catalog, which must not hold up other tables' turn.
 		s.goBackground(func(ctx context.Context) {
 			defer t.tidying.Store(false)
-			_ = s.load(ctx, s.wanted(t.id), false) // both are tried again next time
+			_ = s.load(ctx, s.leaveToRecovery(s.wanted(t.id)), false) // both are tried again next time
 			_ = s.forgetFinishedCompactions(ctx, t.id)
 		})
 	}

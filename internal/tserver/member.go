@@ -79,28 +79,32 @@ func (s *Server) Resting(record *catalog.Tablet) bool {
 
 // followAssignments loads the tablets that this run is given.
 func (s *Server) followAssignments(ctx context.Context) {
-	recoveries := make(chan struct{}, 1)
 	s.goBackground(func(ctx context.Context) {
-		for await(ctx, recoveries) == nil && pause(ctx, assignmentPause) == nil {
+		for await(ctx, s.recoveries) == nil && pause(ctx, assignmentPause) == nil {
 			_ = s.load(ctx, s.allWanted(), false) // failures are kept as the tablets' state
 		}
 	})
 	for {
 		changed, began := s.catalog.OwnersChanged(), time.Now()
-		// A tablet that was closed cleanly waits for no other's recovery.
-		clean := slices.DeleteFunc(s.allWanted(), func(r *catalog.Tablet) bool {
-			if len(r.Logs) > 0 {
-				nudge(recoveries)
-			}
-			return len(r.Logs) > 0
-		})
-		if len(clean) > 0 {
+		if clean := s.leaveToRecovery(s.allWanted()); len(clean) > 0 {
 			s.goBackground(func(ctx context.Context) { _ = s.load(ctx, clean, false) })
 		}
 		if pause(ctx, restFactor*min(time.Since(began), assignmentPause/5)) != nil || await(ctx, changed) != nil {
 			return
 		}
 	}
+}
+
+// leaveToRecovery has a cluster's tablets with logs loaded together, so that no log is
+// read once for each table. It returns the rest, which wait for no other's recovery.
+func (s *Server) leaveToRecovery(records []*catalog.Tablet) []*catalog.Tablet {
+	return slices.DeleteFunc(records, func(r *catalog.Tablet) bool {
+		recovers := s.catalog.Clustered() && len(r.Logs) > 0
+		if recovers {
+			nudge(s.recoveries)
+		}
+		return recovers
+	})
 }
 
 func (s *Server) allWanted() (records []*catalog.Tablet) {

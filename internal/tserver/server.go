@@ -60,6 +60,8 @@ type Server struct {
 	backups              backups
 	// askMembers is set before a cluster's server starts.
 	askMembers func(context.Context, Stored) (Stored, error)
+	// recoveries wakes the one goroutine that replays other servers' logs.
+	recoveries chan struct{}
 	// splitSlots bounds the searches for a split point that run at once.
 	splitSlots chan struct{}
 	// readAheadSlots bounds the scanners that read ahead.
@@ -98,7 +100,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	s.mu.loading, s.mu.failed = map[catalog.TabletID]bool{}, map[catalog.TabletID]*minc.Failure{}
 	s.mu.compactions = map[*compaction]struct{}{}
 	s.readAheadSlots = make(chan struct{}, maxReadingAhead)
-	s.budget.pressed = make(chan struct{}, 1)
+	s.budget.pressed, s.recoveries = make(chan struct{}, 1), make(chan struct{}, 1)
 
 	system, err := s.parseSystem(s.catalog.Meta())
 	if err != nil {

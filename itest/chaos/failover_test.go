@@ -6,15 +6,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"tabletd/internal/stress"
 	"tabletd/internal/stress/rig"
 	"tabletd/iterator"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
+	"tabletd/thrift/proxy"
 )
 
 func TestATabletWithFailingMincsFailsOverWithItsSpills(t *testing.T) {
@@ -64,6 +67,40 @@ func TestATabletWithFailingMincsFailsOverWithItsSpills(t *testing.T) {
 	c.verify(others[1])
 }
 
+// The second server's tablets are assigned while the recovery of the first one's is held up.
+func TestALogIsNotReplayedOnceForEachTable(t *testing.T) {
+	const tables = 8
+	c := start(t, rig.Options{Store: store, Breakable: true, Properties: []string{shortLease, noBalancing}})
+	first, second, survivor := c.Servers[0], c.Servers[1], c.Servers[2]
+	for i := range tables {
+		table := fmt.Sprint("t", i)
+		c.await(second, "create a table", func(ctx context.Context, client *thrift.Client) error {
+			err := client.Proxy.CreateTable(ctx, client.Credential, table, true, proxy.TimeType_MILLIS)
+			if _, exists := errors.AsType[*proxy.TableExistsException](err); exists {
+				return nil
+			}
+			return err
+		})
+		must(t, second.Take(c.ctx, table, []byte("row")))
+	}
+	run := c.runOf(second)
+	survivor.StoreLink.Cut()
+	for _, s := range []*rig.Server{first, second} {
+		s.Kill()
+		must(t, c.AwaitEviction(c.ctx, s))
+	}
+	time.Sleep(1500 * time.Millisecond) // for the survivor's housekeeping to come round, which it does not show
+	survivor.StoreLink.Mend()
+	for i := range tables {
+		c.await(survivor, "scan", scan(fmt.Sprint("t", i)))
+	}
+	log, err := os.ReadFile(survivor.LogFile())
+	must(t, err)
+	if n := strings.Count(string(log), `"replayed a log" log=`+string(run)); run != "" && n >= tables {
+		t.Errorf("the log of run %s was replayed %d times", run, n)
+	}
+}
+
 func TestATabletWithPrivateStorageWaitsForItsServer(t *testing.T) {
 	c := start(t, rig.Options{Private: true, Properties: []string{shortLease}})
 	first := c.Servers[0]
@@ -82,7 +119,7 @@ func TestATabletWithPrivateStorageWaitsForItsServer(t *testing.T) {
 		return strings.Contains(message, "private") && strings.Contains(message, victim.Address)
 	}
 	c.awaitTablet(other, stress.LinksTable, "that says what it waits for", func(now *admin.TabletInfo) bool {
-		return now.ID == private.ID && now.State != "open" && now.Failure != nil && saysWhy(now.Failure.Message)
+		return now.ID == private.ID && now.State == "waiting" && saysWhy(now.GetReason())
 	})
 	c.await(other, "have a scan fail with the reason", func(ctx context.Context, client *thrift.Client) error {
 		for _, err := range client.Scan(ctx, stress.LinksTable, nil) {
