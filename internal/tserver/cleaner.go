@@ -89,6 +89,14 @@ func (c *cleaner) discard(refs ...catalog.Ref) {
 	}
 }
 
+// discardAgain is for a file whose upload was given up, and may yet reach the store
+// after its removal. S3 takes a signed request for 15 minutes.
+func (c *cleaner) discardAgain(ref catalog.Ref) {
+	for _, after := range []time.Duration{5 * time.Second, time.Minute, 15 * time.Minute} {
+		time.AfterFunc(after, func() { c.discard(ref) })
+	}
+}
+
 func (c *cleaner) keepStray(file catalog.File) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

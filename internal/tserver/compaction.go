@@ -2,7 +2,10 @@ package tserver
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"slices"
+	"strings"
 	"time"
 
 	"tabletd/cell"
@@ -47,6 +50,9 @@ func (c *compaction) write(ctx context.Context, age uint64, progress func(), inp
 		s.mu.Unlock()
 		if refs == nil && c.output.Name != "" {
 			s.cleaner.discard(catalog.Ref{File: c.output})
+			if failed, ok := errors.AsType[*fs.PathError](err); ok && strings.HasPrefix(failed.Path, "s3://") {
+				s.cleaner.discardAgain(catalog.Ref{File: c.output})
+			}
 		}
 	}()
 

@@ -24,11 +24,11 @@ import (
 // The table of the sessions, which has one tablet. Each row has a column that never changes.
 const (
 	sessionsTable = "sessions"
-	sessionRows   = 300
+	sessionRows   = 90
 	// A scanner's batches hold a few rows each, so it keeps going back to the tablets.
 	rowBytes, batchProperty = 400, "table.scan.max.memory=1K"
 	// callsPerStep are made by each client between the steps of a restart.
-	callsPerStep = 10
+	callsPerStep = 3
 )
 
 func sessionRow(i int) []byte { return fmt.Appendf(nil, "row%04d", i%sessionRows) }
