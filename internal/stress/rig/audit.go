@@ -27,6 +27,9 @@ const (
 	fenceMagic    = "TBLDOFEN"
 )
 
+// markerFiles make a place a volume.
+var markerFiles = []string{"tabletd-volume.json", "tabletd-volume.lock"}
+
 // Records reads the catalog's keys with a prefix straight from etcd.
 func (c *Cluster) Records(ctx context.Context, prefix string) (items []catalog.Item, err error) {
 	err = Await(ctx, "read the catalog", func(ctx context.Context) error {
@@ -121,7 +124,7 @@ func audit(items []catalog.Item, objects []string, isFence func(string) bool) er
 	}
 	for _, name := range objects {
 		run := datadir.LogOf(name)
-		if !listed[name] && !live[run] && name != "tabletd-volume.json" && (run == "" || !isFence(name)) {
+		if !listed[name] && !live[run] && !slices.Contains(markerFiles, name) && (run == "" || !isFence(name)) {
 			faults = append(faults, name+" is left over")
 		}
 		delete(listed, name)
