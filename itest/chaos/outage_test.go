@@ -68,16 +68,15 @@ func TestWithTheStoreDownCallsFailAndServiceResumes(t *testing.T) {
 	for _, s := range c.Servers {
 		s.StoreLink.Cut()
 	}
-	var swapper sync.WaitGroup
-	swapper.Go(func() { // a conditional write's status has no room for a cause
-		wantError(t, "a swap", c.Servers[1].With(c.ctx, c.user.Advance), "status UNKNOWN")
-	})
-	c.wantFailures("s3://", func() map[string]stress.Call {
-		return map[string]stress.Call{
-			"a write": c.workload.NewUser().Add, "a scan": scan(stress.LinksTable), "a flush": flush(stress.LinksTable),
-		}
-	})
-	swapper.Wait()
+	// Readers of one file take turns to try it, as do a tablet's mincs, so these go through one server.
+	var callers sync.WaitGroup
+	through := c.Servers[1]
+	callers.Go(func() { wantError(t, "a scan", through.With(c.ctx, scan(stress.LinksTable)), "s3://") })
+	callers.Go(func() { wantError(t, "a flush", through.With(c.ctx, flush(stress.LinksTable)), "s3://") })
+	// A conditional write's status has no room for a cause.
+	callers.Go(func() { wantError(t, "a swap", through.With(c.ctx, c.user.Advance), "status UNKNOWN") })
+	c.wantFailures("s3://", func() map[string]stress.Call { return map[string]stress.Call{"a write": c.workload.NewUser().Add} })
+	callers.Wait()
 	for _, s := range c.Servers {
 		s.StoreLink.Mend()
 	}
