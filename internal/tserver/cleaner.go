@@ -42,6 +42,8 @@ type cleaner struct {
 
 	// These belong to whoever runs a pass.
 	last map[*datadir.Volume]volumeOp
+	// endsNoticed has when each ended run that wrote to an object store was first seen so.
+	endsNoticed map[catalog.RunID]time.Time
 	// orphansGone says that no uncommitted file of an earlier run is left.
 	orphansGone bool
 	// logSizes has those of a cluster's ended logs.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/datadir"
@@ -12,6 +14,10 @@ import (
 
 // maxAsked bounds the files that one pass asks the members about.
 const maxAsked = 100_000
+
+// lateUploadTime is how long after a run's end its uploads are still looked for. A
+// store can finish one that was cancelled, or whose sender has died.
+const lateUploadTime = 5 * time.Second
 
 // errInUse says that a pass left something that a reader or a backup still holds.
 var errInUse = errors.New("still in use")
@@ -53,8 +59,10 @@ type sharedPass struct {
 	// unused are the files to remove, and then those that could not be.
 	unused map[catalog.File]bool
 	// listed are the volumes whose orphans are among them.
-	listed  []catalog.VolumeID
-	logs    []catalog.RunID
+	listed []catalog.VolumeID
+	logs   []catalog.RunID
+	// recent are the ended runs that may have uploads under way.
+	recent  []catalog.RunID
 	failure error
 }
 
@@ -105,6 +113,7 @@ func (p *sharedPass) ended(id catalog.RunID) bool {
 func (p *sharedPass) lookAtEndedRuns(ctx context.Context) {
 	toList, sizes := map[catalog.VolumeID]bool{}, map[catalog.RunID]int64{}
 	var oldLogBytes int64
+	p.findRecent()
 	for id, run := range p.usage.Meta.Runs {
 		if !p.ended(id) {
 			continue
@@ -128,6 +137,28 @@ func (p *sharedPass) lookAtEndedRuns(ctx context.Context) {
 			p.note(p.listOrphans(ctx, id))
 		}
 	}
+}
+
+// findRecent also sees to a further pass for each.
+func (p *sharedPass) findRecent() {
+	inStore := func(id catalog.VolumeID) bool {
+		v, err := p.server.volumes.Get(id)
+		return err == nil && strings.HasPrefix(v.URI, "s3://")
+	}
+	noticed := map[catalog.RunID]time.Time{}
+	for id, run := range p.usage.Meta.Runs {
+		if !p.ended(id) || !slices.ContainsFunc(run.Volumes, inStore) {
+			continue
+		}
+		if noticed[id] = p.endsNoticed[id]; noticed[id].IsZero() {
+			noticed[id] = time.Now()
+			time.AfterFunc(lateUploadTime, p.cleaner.wake)
+		}
+		if time.Since(noticed[id]) < lateUploadTime {
+			p.recent = append(p.recent, id)
+		}
+	}
+	p.endsNoticed = noticed
 }
 
 // logSize measures a log once, since it has ended. One that is missing shows in its tablets' state.
@@ -235,10 +266,14 @@ func (p *sharedPass) forgetRuns(ctx context.Context, removedLogs []catalog.RunID
 			p.listed = slices.DeleteFunc(p.listed, func(id catalog.VolumeID) bool { return id == file.Volume })
 		}
 	}
-	clean := func(id catalog.VolumeID) bool { return slices.Contains(p.listed, id) }
+	cleanOf := func(run catalog.RunID) func(catalog.VolumeID) bool {
+		return func(id catalog.VolumeID) bool {
+			return slices.Contains(p.listed, id) && !slices.Contains(p.recent, run)
+		}
+	}
 	var changed []catalog.RunID
 	for id, run := range p.usage.Meta.Runs {
-		if p.ended(id) && (slices.Contains(removedLogs, id) || slices.ContainsFunc(run.Volumes, clean)) {
+		if p.ended(id) && (slices.Contains(removedLogs, id) || slices.ContainsFunc(run.Volumes, cleanOf(id))) {
 			changed = append(changed, id)
 		}
 	}
@@ -249,7 +284,7 @@ func (p *sharedPass) forgetRuns(ctx context.Context, removedLogs []catalog.RunID
 				if run == nil {
 					continue
 				}
-				if run.Volumes = slices.DeleteFunc(run.Volumes, clean); slices.Contains(removedLogs, id) {
+				if run.Volumes = slices.DeleteFunc(run.Volumes, cleanOf(id)); slices.Contains(removedLogs, id) {
 					run.LogVolume = ""
 				}
 				if run.LogVolume == "" && len(run.Volumes) == 0 {
