@@ -89,7 +89,7 @@ func (c *clusterRun) withTable(through *rig.Server, connections int, splits [][]
 	if err := root.Proxy.CreateTable(c.ctx, root.Credential, t.Name, true, proxy.TimeType_MILLIS); err != nil {
 		return err
 	}
-	if err := root.Proxy.AddSplits(c.ctx, root.Credential, t.Name, splits); err != nil {
+	if err := root.Proxy.AddSplits(c.ctx, root.Credential, t.Name, append([][]byte{}, splits...)); err != nil {
 		return err
 	}
 	for row, s := range place {
