@@ -152,7 +152,7 @@ func (p *sharedPass) findRecent() {
 		}
 		if noticed[id] = p.endsNoticed[id]; noticed[id].IsZero() {
 			noticed[id] = time.Now()
-			time.AfterFunc(lateUploadTime, p.cleaner.wake)
+			time.AfterFunc(lateUploadTime, p.wake)
 		}
 		if time.Since(noticed[id]) < lateUploadTime {
 			p.recent = append(p.recent, id)
