@@ -22,7 +22,7 @@ const (
 	// A roamer gives up on a call this soon, and goes to the next server.
 	roamerPatience = 500 * time.Millisecond
 
-	maxClientPause   = 60 * time.Millisecond
+	maxClientPause   = 120 * time.Millisecond
 	maxOperatorPause = 300 * time.Millisecond
 )
 

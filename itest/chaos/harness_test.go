@@ -26,7 +26,7 @@ const (
 	longLease   = "instance.lease.time=60s"
 	noBalancing = "manager.balance.interval=0"
 	// testsAtOnce is more than the cores, since the tests mostly wait.
-	testsAtOnce  = "4"
+	testsAtOnce  = "10"
 	logTailBytes = 8 << 10
 )
 

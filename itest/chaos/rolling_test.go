@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,6 +30,8 @@ const (
 	rowBytes, batchProperty = 400, "table.scan.max.memory=1K"
 	// callsPerStep are made by each client between the steps of a restart.
 	callsPerStep = 3
+	// callPause leaves the other tests some CPU.
+	callPause = 20 * time.Millisecond
 )
 
 func sessionRow(i int) []byte { return fmt.Appendf(nil, "row%04d", i%sessionRows) }
@@ -151,6 +154,7 @@ func (c *cluster) restartByDrain(victim *rig.Server) {
 		clients.Go(func() (err error) {
 			for ; err == nil && !stop.Load(); made.Add(1) {
 				err = call()
+				time.Sleep(callPause)
 			}
 			return err
 		})

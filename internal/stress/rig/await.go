@@ -13,8 +13,10 @@ import (
 
 const (
 	// Patience bounds every wait, and every call that has no deadline of its own.
-	Patience  = 2 * time.Minute
-	pollEvery = 25 * time.Millisecond
+	Patience = 2 * time.Minute
+	// A try is followed by a rest of some times its length, so that a costly one leaves the servers their CPU.
+	restFactor         = 5
+	pollEvery, maxRest = 25 * time.Millisecond, 250 * time.Millisecond
 )
 
 // ErrWrong marks a wrong answer, which no fault excuses and no retry mends.
@@ -26,6 +28,7 @@ func Await(ctx context.Context, what string, try func(context.Context) error) er
 	defer cancel()
 	var last error
 	for {
+		began := time.Now()
 		err := try(ctx)
 		if err == nil {
 			return nil
@@ -35,7 +38,7 @@ func Await(ctx context.Context, what string, try func(context.Context) error) er
 			last = err
 		}
 		select {
-		case <-time.After(pollEvery):
+		case <-time.After(min(max(restFactor*time.Since(began), pollEvery), maxRest)):
 		case <-ctx.Done():
 			return fmt.Errorf("%s: %w: %w", what, context.Cause(ctx), last)
 		}
