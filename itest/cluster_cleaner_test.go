@@ -3,7 +3,6 @@
 package itest
 
 import (
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/datadir"
+	"tabletd/internal/services"
 )
 
 func (c *testCluster) awaitOnlyListedFiles(view *catalog.Catalog) {
@@ -72,10 +72,32 @@ func TestClusterRemovesWhatAnEndedRunLeftButItsFence(t *testing.T) {
 
 	c.evict(a)
 	b.wantCells("t", want)
-	eventually(t, "the ended run is forgotten", func() bool { return !slices.Contains(slices.Collect(maps.Keys(view.Meta().Runs)), ended) })
+	eventually(t, "the ended run is forgotten", func() bool { return view.Meta().Runs[ended] == nil })
 	must(t, os.Remove(underWay)) // which must still be there
 	c.awaitOnlyListedFiles(view)
 	if left := c.stored("wal/" + string(ended)); len(left) != 1 || filepath.Base(left[0]) != "fence" {
 		t.Fatalf("the ended run's log has %q, want its fence alone", left)
 	}
+}
+
+func TestClusterRemovesWhatARunWroteAfterItWasForgotten(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, onSharedFiles)
+	link := result(services.NewProxy(c.etcd)).of(t)
+	t.Cleanup(link.Close)
+	o, view := c.options(), c.catalog()
+	o.Etcd = []string{link.Address}
+	n := start(t, o)
+	n.create("t")
+	c.nodes[0].wantCells("t", c.nodes[0].fill("t", 0, 3))
+	n.flush("t")
+	must(t, view.Refresh(n.ctx))
+	cutOff := view.Members()[1].Run
+
+	link.Cut()
+	must(t, view.Evict(n.ctx, cutOff))
+	eventually(t, "the ended run is forgotten", func() bool { return view.Meta().Runs[cutOff] == nil })
+	must(t, os.WriteFile(filepath.Join(c.shared, datadir.FileName(false, "1", cutOff, 1000)), nil, 0o600))
+	link.Mend()
+	c.awaitOnlyListedFiles(view)
 }

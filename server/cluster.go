@@ -96,13 +96,17 @@ func (s *Server) rejoin(ctx context.Context, o Options, limits config.Server) {
 		case <-ctx.Done():
 			return
 		}
-		o.Logger.Error("the lease in etcd has ended; other servers take this one's tablets, and it joins again", "run", s.current.dir.Catalog.Run())
+		evicted := s.current.dir.Catalog.Run()
+		o.Logger.Error("the lease in etcd has ended; other servers take this one's tablets, and it joins again", "run", evicted)
 		_ = s.current.stop(ended(ctx)) // its log is fenced by now, or soon will be
 		var logged time.Time
 		for pause := firstRejoinPause; ; pause = min(2*pause, maxRejoinPause) {
 			r, err := startRun(ctx, o, limits, lost)
 			if err == nil {
 				s.current = r
+				if err := r.dir.Catalog.Recall(ctx, evicted); err != nil && ctx.Err() == nil {
+					o.Logger.Warn("unused files of the ended run may be left on the volumes", "run", evicted, "error", err)
+				}
 				break
 			}
 			if time.Since(logged) > time.Minute && ctx.Err() == nil {

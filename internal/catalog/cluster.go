@@ -93,6 +93,18 @@ func (c *Catalog) Join(ctx context.Context, member Member, run Run) (RunID, erro
 	return c.run, err
 }
 
+// Recall has the volumes searched once more for the uncommitted files of a run that
+// was paused past its lease, and so may have written some after the first search.
+func (c *Catalog) Recall(ctx context.Context, ended RunID) error {
+	return c.Update(ctx, func(m *Meta) error {
+		if m.Runs[ended] == nil {
+			m.Runs[ended] = &Run{ID: ended}
+		}
+		m.EditRun(ended).Volumes = m.Runs[c.run].Volumes
+		return nil
+	})
+}
+
 // Leave ends this run's lease.
 func (c *Catalog) Leave(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)

@@ -143,6 +143,7 @@ func (c *Catalog) apply(event Event) (n news, err error) {
 			n.garbage = n.garbage || w.Value != nil
 		case editKey:
 		default:
+			n.garbage = n.garbage || kind == runPrefix && w.Value != nil
 			if stored.meta == shown {
 				stored.meta = shown.shallowCopy()
 			}

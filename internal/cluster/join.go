@@ -87,7 +87,7 @@ var gather = newAction("gather", func(h *Host, ctx context.Context, r *joinReque
 	}
 	elsewhere := h.tabletsWhere(r.Table, r.reach(), func(t *catalog.Tablet) bool { return !h.Mine(t) })
 	err := h.visit(ctx, r.Wait, false, elsewhere, func(s *share) error {
-		return handOver.do(ctx, h, s.member, &handOverRequest{Table: r.Table, Tablets: s.ids(), To: h.run, Why: forJoin, Wait: s.wait})
+		return handOver.do(ctx, h, s.member, &handOverRequest{Table: r.Table, Tablets: idsOf(s.records), To: h.run, Why: forJoin, Wait: s.wait})
 	})
 	if err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/tserver"
@@ -16,6 +18,7 @@ import (
 const (
 	// tabletsPerWrite is how many records one catalog write of the manager changes.
 	tabletsPerWrite = 64
+	writesAtOnce    = 16
 	// assignRetryPause follows an assignment that failed.
 	assignRetryPause = 500 * time.Millisecond
 	// A look at all tablets is followed by a rest of this many times its length.
@@ -32,22 +35,27 @@ const (
 
 // edit changes records in few writes, passing over those that are gone.
 func (h *Host) edit(ctx context.Context, records []*catalog.Tablet, change func(*catalog.Edit, *catalog.Tablet)) error {
-	todo := slices.Collect(slices.Chunk(records, tabletsPerWrite))
-	for ; len(todo) > 0; todo = todo[1:] {
-		some := todo[0]
-		err := h.catalog.Commit(ctx, catalog.Change{Tablets: (&share{records: some}).ids(), Build: func(e *catalog.Edit) error {
-			for _, r := range e.Tablets {
-				change(e, r)
-			}
-			return nil
-		}})
-		if len(some) > 1 && isAny(err, catalog.ErrGone, catalog.ErrTooLarge) {
-			todo = append(todo, some[:len(some)/2], some[len(some)/2:])
-		} else if err != nil && !errors.Is(err, catalog.ErrGone) {
-			return err
-		}
+	writes, ctx := errgroup.WithContext(ctx)
+	writes.SetLimit(writesAtOnce)
+	for some := range slices.Chunk(records, tabletsPerWrite) {
+		writes.Go(func() error { return h.editTogether(ctx, some, change) })
 	}
-	return nil
+	return writes.Wait()
+}
+
+func (h *Host) editTogether(ctx context.Context, records []*catalog.Tablet, change func(*catalog.Edit, *catalog.Tablet)) error {
+	err := h.catalog.Commit(ctx, catalog.Change{Tablets: idsOf(records), Build: func(e *catalog.Edit) error {
+		for _, r := range e.Tablets {
+			change(e, r)
+		}
+		return nil
+	}})
+	if half := len(records) / 2; half > 0 && isAny(err, catalog.ErrGone, catalog.ErrTooLarge) {
+		return cmp.Or(h.editTogether(ctx, records[:half], change), h.editTogether(ctx, records[half:], change))
+	} else if errors.Is(err, catalog.ErrGone) {
+		return nil
+	}
+	return err
 }
 
 // assign gives a server to each tablet that lacks one, whenever this is the manager.

@@ -148,11 +148,11 @@ func (h *Host) Move(ctx context.Context, id catalog.TableID, row []byte, address
 		moved[r.ID] = moved[r.ID] || r.Owner == to.Run
 		return !moved[r.ID]
 	}), func(s *share) error {
-		if err := welcome.do(ctx, h, to, new(s.ids())); err != nil {
+		if err := welcome.do(ctx, h, to, new(idsOf(s.records))); err != nil {
 			// Not wrapped: no other try would fare better.
 			return fmt.Errorf("the server at %s cannot take tablets: %s", address, err.Error())
 		}
-		return handOver.do(ctx, h, s.member, &handOverRequest{Table: id, Tablets: s.ids(), To: to.Run, Why: forUser, Wait: s.wait})
+		return handOver.do(ctx, h, s.member, &handOverRequest{Table: id, Tablets: idsOf(s.records), To: to.Run, Why: forUser, Wait: s.wait})
 	})
 	if err != nil {
 		return err

@@ -107,9 +107,9 @@ type share struct {
 	wait time.Duration
 }
 
-func (s *share) ids() []catalog.TabletID {
-	ids := make([]catalog.TabletID, len(s.records))
-	for i, r := range s.records {
+func idsOf(records []*catalog.Tablet) []catalog.TabletID {
+	ids := make([]catalog.TabletID, len(records))
+	for i, r := range records {
 		ids[i] = r.ID
 	}
 	return ids

@@ -56,7 +56,7 @@ func (h *Host) route(id catalog.TableID, pending []int, mutation func(int) *cell
 			continue
 		}
 		if b.indexes = append(b.indexes, pending[i]); b.member.Run != h.run {
-			b.bytes += int64(memtable.EncodedSize(mutation(pending[i])))
+			b.bytes += memtable.EncodedSize(mutation(pending[i]))
 		}
 	}
 	return batches, rest, cause, nil

@@ -19,6 +19,8 @@ const (
 	restFactor = 20
 	minRest    = 50 * time.Millisecond
 	maxRest    = 30 * time.Second
+	// A cluster's pass mostly waits for the network, and has all servers' garbage to keep up with.
+	maxSharedRest = 2 * time.Second
 	// cleanTimeout bounds one operation on a volume.
 	cleanTimeout = 30 * time.Second
 	// An operation that shutdown has walked away from gets this long to return.
@@ -117,6 +119,9 @@ func (c *cleaner) run(ctx context.Context) {
 		// In a cluster the first few are everyday: a server that starts or stops gives no answer.
 		everyday := errors.Is(err, errInUse) || c.server.catalog.Clustered() && failures < quietFailures
 		rest := restFactor * time.Since(began)
+		if c.server.catalog.Clustered() {
+			rest = min(rest, maxSharedRest)
+		}
 		if failures++; err == nil {
 			failures = 0
 		} else if rest = max(rest, minRest<<min(failures, 16)); time.Since(logged) >= logEvery && ctx.Err() == nil && !everyday {

@@ -177,7 +177,9 @@ func (s *Server) replay(ctx context.Context, run catalog.RunID, tablets map[cata
 			return err
 		})
 	})
-	if _, damaged := errors.AsType[*wal.DamageError](err); damaged {
+	if _, damaged := errors.AsType[*wal.DamageError](err); damaged && s.catalog.Clustered() {
+		err = fmt.Errorf("%w; `tabletd salvage` recovers what is left, in a backup that has been restored", err)
+	} else if damaged {
 		err = fmt.Errorf("%w; stop the server, and `tabletd salvage` recovers what is left", err)
 	}
 	for _, l := range tablets {
