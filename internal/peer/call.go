@@ -29,20 +29,41 @@ type outbound struct {
 }
 
 // Call runs a method on a peer, with the parts of request joined, and returns a
-// reply that is the caller's to keep. It waits for the reply as long as ctx
-// lasts; the end of ctx ends the handler's context too.
+// reply that is the caller's to keep. It waits for the reply as long as ctx lasts
+// and the peer answers pings; giving up ends the handler's context too.
 func (n *Network) Call(ctx context.Context, to Peer, method string, request ...[]byte) ([]byte, error) {
 	var span tracing.Span
 	if trace.SpanContextFromContext(ctx).IsValid() { // routine calls begin no trace
 		ctx, span = tracing.Start(ctx, "peer.call "+method, clientSpan...)
 	}
 	defer span.End(nil) // the error's text may show a key
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(n.pingEvery, func() { cancel(n.watch(ctx, to)) }).Stop()
 	reply, err := n.call(ctx, to, method, request)
 	if err != nil {
 		span.Fail("error")
 		return nil, fmt.Errorf("server %s: %w", to.Address, err)
 	}
 	return reply, nil
+}
+
+// watch returns once ctx has ended, or with the reason for ending it.
+func (n *Network) watch(ctx context.Context, to Peer) error {
+	for {
+		asking, cancel := context.WithTimeout(ctx, n.pingTimeout)
+		_, err := n.call(asking, to, pingMethod, nil)
+		cancel()
+		if err != nil {
+			// Not wrapped: that the ping was not sent says nothing of the call.
+			return errors.New("it has stopped answering: " + err.Error())
+		}
+		select {
+		case <-time.After(n.pingEvery):
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }
 
 func notSent(cause error) error { return fmt.Errorf("%w: %w", ErrNotSent, cause) }
@@ -108,7 +129,7 @@ func (n *Network) call(ctx context.Context, to Peer, method string, request [][]
 func (n *Network) dial(ctx context.Context, to Peer) (*outbound, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	// The probes end a long call to a machine that has vanished.
+	// The probes end an idle connection to a machine that has vanished.
 	plain := &net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}}
 	dial := plain.DialContext
 	if n.options.TLS != nil {

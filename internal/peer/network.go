@@ -11,6 +11,7 @@
 //   - A server says goodbye before it closes a connection, and runs nothing from
 //     it afterwards. So only a crash, a cut or a cancellation leaves an outcome unknown.
 //   - No call waits for another's connection, so nested calls cannot deadlock.
+//   - A call ends when its server stops answering, however silently.
 //
 // Lock order: Network.mu, then inbound.mu. Neither is held across I/O.
 package peer
@@ -47,6 +48,12 @@ const (
 	inboundIdleTimeout = 5 * idleTimeout
 	// cancelGrace is how long Shutdown lets cancelled handlers send their errors.
 	cancelGrace = time.Second
+
+	// A call that has run for pingEvery goes on only while its server answers a ping
+	// within pingTimeout. TCP is slow to notice a cut, and never notices a pause.
+	pingEvery   = 5 * time.Second
+	pingTimeout = 10 * time.Second
+	pingMethod  = "peer.ping"
 )
 
 // ErrNotSent matches an error of [Network.Call] when the handler certainly did
@@ -84,6 +91,8 @@ type Network struct {
 	options  Options
 	handlers map[string]Handler
 
+	pingEvery, pingTimeout time.Duration
+
 	calls       context.Context // the parent of every handler's context
 	cancelCalls context.CancelCauseFunc
 	drained     chan struct{} // closed when Shutdown has begun and no inbound connection is left
@@ -99,10 +108,11 @@ type Network struct {
 	}
 }
 
-// New returns a network with no handlers and no connections.
+// New returns a network with no connections.
 func New(o Options) *Network {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	n := &Network{options: o, handlers: map[string]Handler{}, drained: make(chan struct{})}
+	n := &Network{options: o, handlers: map[string]Handler{}, drained: make(chan struct{}), pingEvery: pingEvery, pingTimeout: pingTimeout}
+	n.Handle(pingMethod, func(context.Context, string, []byte) ([]byte, error) { return nil, nil })
 	n.calls, n.cancelCalls = context.WithCancelCause(tracing.With(context.Background(), o.Traces))
 	n.mu.inbound, n.mu.pools = map[*inbound]struct{}{}, map[Peer]*pool{}
 	return n

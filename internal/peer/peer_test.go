@@ -21,6 +21,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.uber.org/goleak"
 
+	"tabletd/internal/services"
 	"tabletd/internal/tracing"
 )
 
@@ -151,6 +152,43 @@ func TestCancellationReachesTheHandler(t *testing.T) {
 	_, err = a.Call(ctx, b.Peer, "wait")
 	wantError(t, err, true, "context canceled")
 	a.echo(t, b)
+}
+
+func TestACallLastsOnlyWhileItsServerAnswers(t *testing.T) {
+	var way *services.Proxy
+	var pings atomic.Int64
+	pinged := make(chan struct{})
+	a, b := pair(t, map[string]Handler{
+		pingMethod: func(context.Context, string, []byte) ([]byte, error) {
+			if pings.Add(1) == 3 {
+				close(pinged)
+			}
+			return nil, nil
+		},
+		"slow": func(context.Context, string, []byte) ([]byte, error) { <-pinged; return nil, nil },
+		"cut":  func(context.Context, string, []byte) ([]byte, error) { way.Cut(); return nil, nil },
+	})
+	way, err := services.NewProxy(b.Address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer way.Close()
+	to := Peer{b.Run, way.Address}
+	a.pingEvery, a.pingTimeout = time.Millisecond, time.Minute
+	if _, err := a.Call(t.Context(), to, "slow"); err != nil {
+		t.Fatal(err)
+	}
+
+	// A busy machine can fail a ping before the call is sent.
+	impatient := start(t, Options{Secret: secret, Self: "c"}, nil, nil)
+	impatient.pingEvery, impatient.pingTimeout = 10*time.Millisecond, 50*time.Millisecond
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	eventually(t, "the call is sent", func() bool {
+		_, err = impatient.Call(ctx, to, "cut")
+		return !errors.Is(err, ErrNotSent)
+	})
+	wantError(t, err, false, "it has stopped answering")
 }
 
 // Each call is either answered and run once, or unsent and not run.
