@@ -253,3 +253,17 @@ func TestClusterBackupAcrossAFailover(t *testing.T) {
 	v.restore(r).wantData()
 	r.repairMincs("t")
 }
+
+func TestClusterBackupNamesAServerWhoseLogHangs(t *testing.T) {
+	t.Parallel()
+	c, rigs := startRigs(t, onPrivateDisks, "tserver.compaction.stall.timeout=3s")
+	r, slow := rigs[0], rigs[2]
+	r.table("slow", "table.durability=log")
+	r.move("slow", "", slow.node)
+	slow.disk = slow.options.FS.(*faultfs.FS)
+	release := slow.hang(func(op faultfs.Op) bool { return op.Kind == faultfs.Sync && strings.HasSuffix(op.Path, ".seg") })
+	r.change("slow", 0, 1)
+	wantError(t, errorOf(r.Admin.BeginBackup(r.ctx, r.Credential)), "the backup needs the server at "+slow.address, "stall.timeout")
+	release()
+	c.wantNoBackupHolds()
+}
