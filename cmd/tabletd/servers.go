@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"tabletd/internal/cli"
@@ -69,7 +70,18 @@ func (c *drainCommand) Run(ctx context.Context) error {
 	return c.within(ctx, func(ctx context.Context, client *thrift.Client) error {
 		options := &admin.DrainOptions{WaitMs: new(time.Duration(c.Wait).Milliseconds()), Cancel: &c.Cancel}
 		return cli.WatchDrain(ctx, c.dialAgain, client.Credential, c.Address, func() error {
-			return cli.ExplainRefusedDrain(client.Admin.Drain(ctx, client.Credential, c.Address, options), c.Address)
+			err := client.Admin.Drain(ctx, client.Credential, c.Address, options)
+			if _, failed := errors.AsType[*admin.Unavailable](err); failed && !c.Cancel && c.draining(ctx, client) {
+				_, said := cli.ServerError(err)
+				return cli.Advise(said, cli.StillDraining(c.Address))
+			}
+			return cli.ExplainRefusedDrain(err, c.Address)
 		})
 	})
+}
+
+// draining is false if it cannot tell.
+func (c *drainCommand) draining(ctx context.Context, client *thrift.Client) bool {
+	servers, _ := client.Admin.Servers(ctx, client.Credential)
+	return slices.ContainsFunc(servers, func(s *admin.ServerInfo) bool { return s.Address == c.Address && s.State == "draining" })
 }

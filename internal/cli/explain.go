@@ -63,8 +63,13 @@ func ExplainRefusedDrain(err error, address string) error {
 	}
 	return &ExitError{&serverError{refused.Msg, err}, ExitRefused, append(advice,
 		"To see every tablet that stays, and its repair: tabletd status",
-		"The server is still draining. To end that: tabletd drain --cancel "+status.ShellWord(address),
+		StillDraining(address),
 		"After the repair, run this command again. With --wait 5m it waits for the repair.")}
+}
+
+// StillDraining is the advice after a drain that did not finish.
+func StillDraining(address string) string {
+	return "The server is still draining. To end that: tabletd drain --cancel " + status.ShellWord(address)
 }
 
 // FailureAdvice says how to repair and watch a table. The failure may be nil.
