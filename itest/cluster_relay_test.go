@@ -223,3 +223,48 @@ func TestClusterTakesCallsOnlyFromItsOwnServers(t *testing.T) {
 		})
 	}
 }
+
+func TestClusterServerCutOffFromEtcdStopsServingItsSessions(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, onSharedFiles)
+	owner, ctx := c.nodes[0], t.Context()
+	owner.create("t")
+	must(t, owner.Proxy.UpdateAndFlush(ctx, owner.Credential, "t", cellsAt("r", "v")))
+	must(t, owner.Proxy.CreateLocalUser(ctx, owner.Credential, "ana", []byte("hers")))
+	for _, p := range []proxy.TablePermission{proxy.TablePermission_READ, proxy.TablePermission_WRITE} {
+		must(t, owner.Proxy.GrantTablePermission(ctx, owner.Credential, "ana", "t", p))
+	}
+	way := result(services.NewProxy(c.etcd)).of(t)
+	t.Cleanup(way.Close)
+	c.etcd = way.Address
+	front := c.add()
+	ana := front.dial("ana", "hers")
+	writer := result(ana.Proxy.CreateWriter(ctx, ana.Credential, "t", nil)).of(t)
+	conditional := result(ana.Proxy.CreateConditionalWriter(ctx, ana.Credential, "t", &proxy.ConditionalWriterOptions{})).of(t)
+	scanner := result(ana.Proxy.CreateScanner(ctx, ana.Credential, "t", nil)).of(t)
+	ifAbsent := map[string]*proxy.ConditionalUpdates{"r": {
+		Conditions: []*proxy.Condition{{Column: &proxy.Column{ColFamily: []byte("f"), ColQualifier: []byte("q"), ColVisibility: []byte{}}}},
+		Updates:    cellsAt("r", "w")["r"],
+	}}
+	calls := map[string]func() error{
+		"flush": func() error {
+			return errors.Join(ana.Proxy.Update(ctx, writer, cellsAt("r", "v")), ana.Proxy.Flush(ctx, writer))
+		},
+		"updateRowsConditionally": func() error { return errorOf(ana.Proxy.UpdateRowsConditionally(ctx, conditional, ifAbsent)) },
+		"hasNext":                 func() error { return errorOf(ana.Proxy.HasNext(ctx, scanner)) },
+	}
+	for _, call := range calls {
+		must(t, call())
+	}
+
+	// front still reaches the tablet's owner, and does not hear that ana is gone.
+	way.Cut()
+	defer way.Mend()
+	must(t, owner.Proxy.DropLocalUser(ctx, owner.Credential, "ana"))
+	for name, call := range calls {
+		var err error
+		eventually(t, name+" fails", func() bool { err = call(); return err != nil })
+		wantError(t, err, "etcd")
+	}
+	wantError(t, errorOf(ana.Proxy.NextK(ctx, scanner, 1)), "etcd")
+}

@@ -21,7 +21,9 @@ type proxyHandler struct {
 	scanners     *sessions[*scanner]
 	writers      *writers
 	conditionals *sessions[conditionalWriter]
-	relay        *relay // nil unless in a cluster
+	// These are nil unless in a cluster.
+	relay    *relay
+	currency *currency
 }
 
 // servedDirectly completes the generated interface with the calls that carry

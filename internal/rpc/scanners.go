@@ -108,7 +108,7 @@ func (h *proxyHandler) read(ctx context.Context, call *wire.Call, page func(s *s
 		return err
 	}
 	return readError(h.scanners.use(ctx, string(id), func(s *session[*scanner]) error {
-		err := s.resource.scan.Check()
+		err := h.mayRead(ctx, s.resource)
 		if err == nil {
 			err = page(s.resource, int(k))
 		}
@@ -169,7 +169,7 @@ func (h *proxyHandler) nextEntry(ctx context.Context, call *wire.Call) error {
 
 func (h *proxyHandler) HasNext(ctx context.Context, id string) (has bool, err error) {
 	err = h.scanners.use(ctx, id, func(s *session[*scanner]) error {
-		if err := s.resource.scan.Check(); err != nil {
+		if err := h.mayRead(ctx, s.resource); err != nil {
 			return err
 		}
 		n, err := s.resource.peek(ctx, 1, math.MaxInt)

@@ -11,6 +11,7 @@
 //   - In a cluster such a call is relayed to the run that its id names, and runs at
 //     most once. If its fate is unknown the client is told, and a scanner or writer
 //     that may have lost cells by it is spoiled.
+//   - A session reads and writes by permissions that are at most a second old.
 //
 // Lock order: a session's turn, then sessions.mu. The locks of the relay are held
 // alone. Only the turn is held across I/O.
@@ -104,7 +105,7 @@ func newServer(o Options, cluster roster) *Server {
 		UpdateLost:     func(id string, cause error) { _ = h.writers.update(life, id, nil, cause) }, // the connection is told too
 	}
 	if o.Peers != nil {
-		h.relay = newRelay(life, s, o, cluster)
+		h.relay, h.currency = newRelay(life, s, o, cluster), &currency{catalog: cluster}
 		options.Relay, options.UpdateLost = h.relay.divert, h.relay.updateLost
 	}
 	s.wire = wire.New(options)

@@ -72,7 +72,7 @@ func (h *proxyHandler) CreateWriter(ctx context.Context, credential []byte, tabl
 		if err != nil {
 			return "", err
 		}
-		return h.writers.open(ctx, w, options.MaxMemory, milliseconds(options.LatencyMs))
+		return h.writers.open(ctx, confirming{w, h.currency}, options.MaxMemory, milliseconds(options.LatencyMs))
 	})
 }
 
@@ -144,6 +144,9 @@ func (h *proxyHandler) UpdateRowsConditionally(ctx context.Context, id string, u
 		w = s.resource
 		return nil
 	})
+	if err == nil {
+		err = h.currency.confirm(ctx)
+	}
 	if err != nil {
 		return nil, conditionalError(err)
 	}
