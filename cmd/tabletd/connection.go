@@ -155,7 +155,7 @@ func (c *connection) explain(err error, source string) error {
 			return said
 		}
 		return cli.Advise(said, fmt.Sprintf("The server at %s did not accept what is in %s.", c.address(), source),
-			"To replace a lost password, stop the server and run: tabletd reset-password")
+			"To replace a lost password, stop the server and run: tabletd reset-password", lostInCluster)
 	}
 	network, isNetwork := errors.AsType[*net.OpError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)

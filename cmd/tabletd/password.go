@@ -19,6 +19,8 @@ import (
 	"tabletd/volume"
 )
 
+const lostInCluster = `In a cluster, see "A lost password" in docs/security.md.`
+
 type resetPasswordCommand struct {
 	User    string `arg:"" default:"root" help:"Whose password to set; root if not given."`
 	DataDir string `default:"${data_dir}" help:"The stopped server's data directory."`
@@ -33,7 +35,9 @@ func (c *resetPasswordCommand) Run(ctx context.Context, out io.Writer) (err erro
 		return usageError(errors.New("no new password is given: set TABLETD_PASSWORD, or write it to standard input"))
 	}
 	dir, err := datadir.Open(ctx, datadir.Options{FS: volume.Local(), Path: c.DataDir})
-	if err != nil {
+	if errors.Is(err, datadir.ErrClustered) {
+		return cli.Advise(err, lostInCluster)
+	} else if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, dir.Close()) }()
