@@ -105,10 +105,13 @@ func request[T any](ctx context.Context, timeout time.Duration, do func(context.
 		result, err = do(ctx)
 		return err
 	})
-	if err != nil {
-		return zero, err
+	if err == nil {
+		return result, nil
 	}
-	return result, nil
+	if ended := ctx.Err(); ended != nil && !errors.Is(err, ended) { // a read knows only that its object was closed
+		err = fmt.Errorf("%w: %w", ended, err)
+	}
+	return zero, err
 }
 
 // put fails with fs.ErrExist if the name is taken. After any other error the

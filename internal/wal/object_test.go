@@ -2,6 +2,7 @@ package wal
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -232,6 +233,63 @@ func TestFetchingAheadIsBounded(t *testing.T) {
 			}
 		})
 	}
+}
+
+// narrowLink is a store whose readers take turns, each for a kibibyte.
+type narrowLink struct {
+	volume.Volume
+	turn   chan struct{}
+	perKiB time.Duration
+}
+
+type objectOverLink struct {
+	volume.Object
+	link   narrowLink
+	closed atomic.Bool
+}
+
+func (l narrowLink) Open(ctx context.Context, name string) (volume.Object, error) {
+	o, err := l.Volume.Open(ctx, name)
+	return &objectOverLink{Object: o, link: l}, err
+}
+
+func (o *objectOverLink) ReadAt(p []byte, offset int64) (int, error) {
+	for range len(p) >> 10 {
+		o.link.turn <- struct{}{}
+		closed := o.closed.Load()
+		if !closed {
+			time.Sleep(o.link.perKiB)
+		}
+		if <-o.link.turn; closed {
+			return 0, os.ErrClosed
+		}
+	}
+	return o.Object.ReadAt(p, offset)
+}
+
+func (o *objectOverLink) Close() error {
+	o.closed.Store(true)
+	return nil
+}
+
+func TestAReplayNeedsOnlyTheSpeedToFetchOneObject(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const objectKiB = 32
+		l, _, s := startObjects(t, Options{})
+		var want []string
+		for i := range 2 * fetchAheadObjects {
+			want = append(want, string(payload(i, objectKiB<<10)))
+			put(t, l, atSync, []byte(want[i]))
+		}
+		end := fence(t, s.place())
+		taking := func(perObject time.Duration) Place {
+			return InObjects(narrowLink{s.files, make(chan struct{}, 1), perObject / objectKiB}, testPrefix, testID)
+		}
+		wantReplay(t, taking(objectTimeout/16), end, want...)
+		wantReplay(t, taking(objectTimeout/2), end, want...)
+		_, err := replayTo(taking(2*objectTimeout), end)
+		wantError(t, "a replay with no time for even one", err, context.DeadlineExceeded)
+	})
 }
 
 func TestRemovalsThatFailHoldNothingUp(t *testing.T) {

@@ -74,36 +74,49 @@ type fetched struct {
 	ready chan struct{}
 }
 
-// fetchAll yields objects in order. Each stays counted until the yield of the next returns.
+// fetchAll yields objects in order. Fetches share the link and each has the deadline
+// of one, so after a timeout it goes on with fewer at once.
 func fetchAll(ctx context.Context, d objectDir, objects []listedObject) iter.Seq[*fetched] {
 	return func(yield func(*fetched) bool) {
-		var fetchers sync.WaitGroup
-		defer fetchers.Wait()
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		weight := func(o listedObject) int64 {
-			return min(max(o.size, fetchAheadBytes/fetchAheadObjects), fetchAheadBytes/2)
-		}
-		var ahead []*fetched
-		var counted, held int64
-		for rest := objects; len(rest)+len(ahead) > 0; ahead = ahead[1:] {
-			for ; len(rest) > 0 && counted+weight(rest[0]) <= fetchAheadBytes; rest = rest[1:] {
-				f := &fetched{listedObject: rest[0], ready: make(chan struct{})}
-				ahead, counted = append(ahead, f), counted+weight(rest[0])
-				fetchers.Go(func() {
-					defer close(f.ready)
-					f.data, f.err = d.get(ctx, objectName(f.slot), min(f.size, maxObjectBytes))
-				})
-			}
-			f := ahead[0]
-			ahead[0] = nil
-			if <-f.ready; !yield(f) {
-				return
-			}
-			counted -= held
-			held = weight(f.listedObject)
+		for rest, atOnce := objects, fetchAheadObjects; len(rest) > 0; atOnce = max(atOnce/8, 1) {
+			rest = fetchAhead(ctx, d, rest, atOnce, yield)
 		}
 	}
+}
+
+// fetchAhead returns the objects from the first that may have timed out for the sake
+// of others. Each object stays counted until the yield of the next returns.
+func fetchAhead(ctx context.Context, d objectDir, objects []listedObject, atOnce int, yield func(*fetched) bool) []listedObject {
+	var fetchers sync.WaitGroup
+	defer fetchers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	weight := func(o listedObject) int64 {
+		return min(max(o.size, fetchAheadBytes/fetchAheadObjects), fetchAheadBytes/2)
+	}
+	var ahead []*fetched
+	var counted, held int64
+	for rest := objects; len(objects) > 0; objects, ahead = objects[1:], ahead[1:] {
+		for ; len(rest) > 0 && len(ahead) < atOnce && counted+weight(rest[0]) <= fetchAheadBytes; rest = rest[1:] {
+			f := &fetched{listedObject: rest[0], ready: make(chan struct{})}
+			ahead, counted = append(ahead, f), counted+weight(rest[0])
+			fetchers.Go(func() {
+				defer close(f.ready)
+				f.data, f.err = d.get(ctx, objectName(f.slot), min(f.size, maxObjectBytes))
+			})
+		}
+		f := ahead[0]
+		ahead[0] = nil
+		if <-f.ready; atOnce > 1 && errors.Is(f.err, context.DeadlineExceeded) && ctx.Err() == nil {
+			return objects
+		}
+		if !yield(f) {
+			break
+		}
+		counted -= held
+		held = weight(f.listedObject)
+	}
+	return nil
 }
 
 // readObjects delivers the records of the live slots. An object waits for the header
