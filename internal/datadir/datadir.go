@@ -52,6 +52,8 @@ type Dir struct {
 	address   string
 	// objects is opened for the first s3:// volume.
 	objects *s3.Store
+	// beforeMarking, if set, is told the id that a new volume is about to get.
+	beforeMarking func(catalog.VolumeID) error
 }
 
 // Options says how to open a directory.

@@ -38,9 +38,10 @@ type Migrating struct {
 	Snapshot *catalog.Snapshot
 	Usage    *catalog.Usage
 
-	dir    *Dir
-	marker marker
-	limits config.Server
+	dir      *Dir
+	marker   marker
+	limits   config.Server
+	attempts attempts
 }
 
 // OpenMigrating locks a directory. limits names the cluster's volumes. The caller closes the result.
@@ -56,6 +57,7 @@ func OpenMigrating(ctx context.Context, fsys volume.FS, dir string, limits confi
 		return nil, err
 	}
 	m := &Migrating{Path: d.Path, dir: d, limits: limits}
+	d.beforeMarking = m.noteMarking
 	if err = checkRestored(d.FS, d.Path); err == nil {
 		if err = m.read(ctx); err != nil {
 			err = fmt.Errorf("data directory %s: %w", d.Path, err)
@@ -75,6 +77,9 @@ func (m *Migrating) read(ctx context.Context) (err error) {
 	if m.Instance = m.marker.Instance; m.marker.Private {
 		m.Stage = Clustered
 		return nil
+	}
+	if err := m.readAttempts(); err != nil {
+		return err
 	}
 	name := catalogDir
 	if retired, err := has(d.FS, d.Path, migratingDir); err != nil {
@@ -97,8 +102,8 @@ func (m *Migrating) read(ctx context.Context) (err error) {
 	return m.marker.checkOwner(d.Path, m.Snapshot.Meta.Instance.ID)
 }
 
-// CheckVolumes refuses volumes that the cluster cannot have, and writes nothing. Unless
-// this migration has begun, that includes one that another migration has marked.
+// CheckVolumes refuses volumes that the cluster cannot have, and writes nothing. That
+// includes one that another migration has marked. begun says that an attempt has claimed the name.
 func (m *Migrating) CheckVolumes(ctx context.Context, begun bool) error {
 	if _, err := m.dir.vetVolumes(ctx, m.limits, m.Instance); err != nil {
 		return err
@@ -107,8 +112,13 @@ func (m *Migrating) CheckVolumes(ctx context.Context, begun bool) error {
 	if err != nil {
 		return err
 	}
+	return m.checkMarkers(vs, begun)
+}
+
+func (m *Migrating) checkMarkers(vs *Volumes, begun bool) error {
 	for _, v := range vs.All {
-		if v.Shared && !begun && m.Snapshot.Meta.Volumes[v.ID] == nil {
+		ours := m.Snapshot.Meta.Volumes[v.ID] != nil || begun && slices.Contains(m.attempts.Marked, v.ID)
+		if v.Shared && !ours {
 			return fmt.Errorf("volume %s was marked by another migration of this instance, or of a copy of it; nothing was changed: finish that one, or name an empty volume", v.URI)
 		}
 	}
@@ -123,6 +133,9 @@ func (m *Migrating) named() []string {
 // directory first. With claim, it marks the new ones.
 func (m *Migrating) Mount(ctx context.Context, claim bool) (*Volumes, error) {
 	vs, err := m.dir.mount(ctx, m.limits, claim)
+	if err == nil && claim {
+		err = m.checkMarkers(vs, true) // another may have been first since the check
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -167,6 +180,9 @@ func (m *Migrating) Finish() error {
 	if left, err := has(fsys, m.Path, migratingDir); err != nil || !left {
 		return err
 	}
+	if err := fsys.Remove(m.attemptsPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	m.marker.Private = true
 	if err := writeMarker(fsys, m.Path, m.marker); err != nil {
 		return err
@@ -187,16 +203,6 @@ func (m *Migrating) Finish() error {
 
 // Close gives up the lock.
 func (m *Migrating) Close() error { return m.dir.Close() }
-
-// EraseLog deletes a copy of a log that no catalog names yet. Unlike the removal of
-// a shared log it leaves no fence, so the copy can be made again.
-func (v *Volume) EraseLog(ctx context.Context, run catalog.RunID) error {
-	objects, err := v.List(ctx, path.Join(logsDir, string(run)))
-	for i := 0; err == nil && i < len(objects); i++ {
-		err = v.Remove(ctx, objects[i].Name)
-	}
-	return err
-}
 
 // IsSpill reports whether a file belongs beside the log.
 func IsSpill(name string) bool { return path.Dir(name) == spillsDir }

@@ -127,6 +127,9 @@ func (m *mounter) mount(ctx context.Context, location string, as role) (*Volume,
 	if other := m.dir.mountedBy(s.uri, mark.Volume); err == nil && other != "" && as != asHome {
 		err = fmt.Errorf("the server %s has another volume there, so it is not one place that all servers share: mount the shared one", other)
 	}
+	if err == nil && m.claim && s.dir != "" && m.dir.Catalog.Meta().Volumes[mark.Volume] == nil {
+		err = s.fs.SyncDir(s.dir) // whoever wrote the marker may have been killed before this
+	}
 	if err == nil && as == forLog && s.dir == "" && m.claim {
 		err = s.checkFences(ctx, mark)
 	}
@@ -161,6 +164,11 @@ func (m *mounter) marker(ctx context.Context, s site, as role) (marker, error) {
 		case m.claim:
 			mark = newMarker(instance)
 			mark.Private = d.clustered && as == asHome
+			if d.beforeMarking != nil {
+				if err := d.beforeMarking(mark.Volume); err != nil {
+					return mark, err
+				}
+			}
 			mark, err = s.mark(ctx, mark, d.clustered && as != asHome)
 		}
 	}

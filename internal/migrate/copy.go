@@ -32,8 +32,15 @@ var ErrDamaged = errors.New("the instance is damaged")
 func (p *plan) copy(ctx context.Context, progress func(done, total int64)) error {
 	var total int64
 	var done atomic.Int64
+	var copies []datadir.Copy
 	for _, f := range p.files {
-		total += f.size
+		total, copies = total+f.size, append(copies, datadir.Copy{Volume: f.to.ID, File: f.name})
+	}
+	for _, l := range p.logs {
+		copies = append(copies, datadir.Copy{Volume: l.to.ID, Log: l.run.ID})
+	}
+	if err := p.dir.BeginCopies(ctx, p.volumes, copies); err != nil {
+		return err
 	}
 	for _, l := range p.logs {
 		if err := l.copy(ctx); err != nil {
@@ -56,16 +63,27 @@ func (p *plan) copy(ctx context.Context, progress func(done, total int64)) error
 	return group.Wait()
 }
 
-// copy keeps an earlier attempt's copy if it is right.
-func (f fileCopy) copy(ctx context.Context) error {
+// checkEarlier returns nil if an earlier attempt's copy can be kept.
+func (f fileCopy) checkEarlier(ctx context.Context) error {
+	if f.to.Dir != "" {
+		return errMayBeUnsynced
+	}
 	earlier, err := f.read(ctx, f.to, io.Discard)
-	switch {
-	case err == nil:
-		if original, err := f.readOriginal(ctx, io.Discard); err != nil || bytes.Equal(earlier, original) {
-			return err
-		}
-		fallthrough
-	case errors.Is(err, errWrongSize):
+	if err != nil {
+		return err
+	}
+	original, err := f.readOriginal(ctx, io.Discard)
+	if err == nil && !bytes.Equal(earlier, original) {
+		err = errDiffers
+	}
+	return err
+}
+
+func (f fileCopy) copy(ctx context.Context) error {
+	switch err := f.checkEarlier(ctx); {
+	case errors.Is(err, ErrDamaged):
+		return err
+	case errors.Is(err, errMayBeUnsynced), errors.Is(err, errWrongSize), errors.Is(err, errDiffers):
 		if err := f.to.Remove(ctx, f.name); err != nil {
 			return err
 		}
@@ -94,6 +112,8 @@ func (f fileCopy) copy(ctx context.Context) error {
 var (
 	errWrongSize = errors.New("it has another length than the catalog says")
 	errDiffers   = errors.New("the copy reads back otherwise than it was written")
+	// After a kill or a failed sync, a file system serves what is not on its disk.
+	errMayBeUnsynced = errors.New("the copy may not be durable")
 )
 
 func (f fileCopy) readOriginal(ctx context.Context, out io.Writer) ([]byte, error) {

@@ -7,7 +7,7 @@
 //   - It can be killed anywhere and run again.
 //   - No server starts on the catalog before it is published, and no embedded
 //     server on the directory after.
-//   - The catalog names a copy only once that has been read back.
+//   - The catalog names a copy only once that is durable and has been read back.
 //
 // It holds the data directory's lock, and no other.
 package migrate
@@ -50,6 +50,8 @@ type Report struct {
 	Former []string
 }
 
+var errElsewhere = errors.New("has begun to migrate to another name or another etcd, or from another path; nothing was changed: give the same --etcd and --instance as then, and the same --data-dir")
+
 // Run migrates, or finishes a migration that was cut short.
 func Run(ctx context.Context, o Options) (_ *Report, err error) {
 	dir, err := datadir.OpenMigrating(ctx, o.FS, o.DataDir, o.Limits)
@@ -66,7 +68,7 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 	case dir.Stage == datadir.Embedded && target.Published():
 		return nil, fmt.Errorf("the name is taken by instance %s, of which %s is a copy; nothing was changed", dir.Instance, dir.Path)
 	case dir.Stage == datadir.Retired && !target.Begun():
-		return nil, fmt.Errorf("data directory %s has begun to migrate to another name or another etcd; nothing was changed: give the same --etcd and --instance as then", dir.Path)
+		return nil, fmt.Errorf("data directory %s %w", dir.Path, errElsewhere)
 	case dir.Stage == datadir.Clustered && !target.Published():
 		return nil, fmt.Errorf("data directory %s belongs to a cluster already, under another name or in another etcd; nothing was changed", dir.Path)
 	case !target.Published():
@@ -77,7 +79,9 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 	if dir.Stage == datadir.Retired {
 		err = tidy(ctx, o.Store, dir)
 	}
-	if err == nil {
+	if errors.Is(err, errElsewhere) {
+		return nil, fmt.Errorf("data directory %s %w", dir.Path, err)
+	} else if err == nil {
 		err = dir.Finish()
 	}
 	if err != nil {
@@ -125,6 +129,11 @@ func tidy(ctx context.Context, store catalog.Store, dir *datadir.Migrating) erro
 	volumes, err := dir.Mount(ctx, false)
 	if err != nil {
 		return err
+	}
+	// A cluster made from a copy of the directory has the same instance and volume ids.
+	home := volumes.All[0]
+	if from := published.Meta().Volumes[home.ID]; from == nil || from.URI != home.URI {
+		return errElsewhere
 	}
 	before, wasUsed, candidates := dir.Snapshot.Meta, map[string]bool{}, map[catalog.File]bool{}
 	for file := range dir.Snapshot.Files() {

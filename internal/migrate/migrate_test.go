@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"tabletd/internal/catalog"
@@ -19,6 +21,7 @@ import (
 	"tabletd/internal/config"
 	"tabletd/internal/datadir"
 	"tabletd/internal/faultfs"
+	"tabletd/internal/s3"
 	"tabletd/internal/volumetest"
 	"tabletd/internal/wal"
 	"tabletd/volume"
@@ -250,26 +253,25 @@ func (m *mortal) Commit(ctx context.Context, txn catalog.Txn) (catalog.Version, 
 	return m.Store.Commit(ctx, txn)
 }
 
+// dieAfter runs a migration that gets so many writes done.
+func (r rig) dieAfter(writes int, die func()) error {
+	process := &mortal{Store: r.Store, left: writes, die: die}
+	disk := faultfs.Wrap(r.FS)
+	disk.Inject(func(op faultfs.Op) faultfs.Fault {
+		if op.Kind.Mutates() && process.dead() {
+			return faultfs.Fault{Err: faultfs.ErrInjected}
+		}
+		return faultfs.Fault{}
+	})
+	r.FS, r.Store = disk, process
+	return errOf(r.run())
+}
+
 func TestAPowerCutAnywhereLosesNothing(t *testing.T) {
 	seed, want := rand.Uint64(), original(t)
 	t.Logf("seed %d", seed)
 	seen := map[string]bool{}
-	for writes := 0; ; writes++ {
-		r := newRig(t, config.Server{Volumes: []string{"/shared"}})
-		var left *faultfs.Mem
-		process := &mortal{Store: r.Store, left: writes, die: func() { left = r.FS.(*faultfs.Mem).Crash(seed + uint64(writes)) }}
-		disk := faultfs.Wrap(r.FS)
-		disk.Inject(func(op faultfs.Op) faultfs.Fault {
-			if op.Kind.Mutates() && process.dead() {
-				return faultfs.Fault{Err: faultfs.ErrInjected}
-			}
-			return faultfs.Fault{}
-		})
-		_, err := Run(t.Context(), Options{FS: disk, DataDir: r.DataDir, Store: process, Limits: r.Limits})
-		if left == nil {
-			check(err)
-			break
-		}
+	recoverFrom := func(r rig, left *faultfs.Mem, writes int) {
 		r.FS = left
 		alone, embeddedErr := rig{t, Options{FS: left}}.contents("/data", false)
 		together, clusterErr := r.contents("/another", true)
@@ -284,8 +286,38 @@ func TestAPowerCutAnywhereLosesNothing(t *testing.T) {
 		r.wantEmptiedDirectory()
 		r.wantServedFrom("/data", want)
 	}
+	for writes := 0; ; writes++ {
+		r := newRig(t, config.Server{Volumes: []string{"/shared"}})
+		var left *faultfs.Mem
+		err := r.dieAfter(writes, func() { left = r.FS.(*faultfs.Mem).Crash(seed + uint64(writes)) })
+		if left == nil {
+			check(err)
+			break
+		}
+		recoverFrom(r, left, writes)
+	}
+	// Copiers race to make directories, so the count above can step over the publishing.
+	r := newRig(t, config.Server{Volumes: []string{"/shared"}})
+	r.stopAtCommit(3)
+	recoverFrom(r, r.FS.(*faultfs.Mem).Crash(seed), -1)
 	if len(seen) != 3 {
 		t.Errorf("embedded and cluster could start as %v; want either alone, and neither", seen)
+	}
+}
+
+// What a killed attempt wrote reads back from the page cache, synced or not.
+func TestAPowerCutAfterASecondAttemptLosesNothing(t *testing.T) {
+	seed, want := rand.Uint64(), original(t)
+	t.Logf("seed %d", seed)
+	for writes, killed := 0, true; killed; writes++ {
+		r := newRig(t, config.Server{Volumes: []string{"/shared"}})
+		killed = false
+		if err := r.dieAfter(writes, func() { killed = true }); !killed {
+			check(err)
+		}
+		must(r.run())
+		r.FS = r.FS.(*faultfs.Mem).Crash(seed + uint64(writes))
+		r.wantServedFrom("/another", want)
 	}
 }
 
@@ -317,6 +349,55 @@ func TestASecondAttemptFollowsTheEmbeddedCatalog(t *testing.T) {
 	r.wantServedFrom("/another", want)
 }
 
+func TestCopiesThatAreNoLongerNeededGo(t *testing.T) {
+	first, second := config.Server{Volumes: []string{"/a"}, LogVolume: "/b"}, config.Server{Volumes: []string{"/b"}, LogVolume: "/a"}
+	r, direct := newRig(t, first), newRig(t, second)
+	r.stopAtCommit(2)
+	r.Limits = second
+	must(r.run())
+	must(direct.run())
+	for _, dir := range []string{"/a", "/b"} {
+		if got, want := r.names(dir), direct.names(dir); !slices.Equal(got, want) {
+			t.Errorf("%s has %v, want %v", dir, got, want)
+		}
+	}
+	r.wantServedFrom("/another", original(t))
+}
+
+// duplicate copies the data directory, to be migrated to a store of its own.
+func (r rig) duplicate() rig {
+	for _, name := range r.names("/data") {
+		check(volumetest.Put(r.t.Context(), volume.OnFS(r.FS, "/copy"), name, must(volumetest.Get(r.t.Context(), volume.OnFS(r.FS, "/data"), name))))
+	}
+	r.DataDir, r.Store = "/copy", newStore(r.t)
+	return r
+}
+
+func TestASecondAttemptTakesNoOtherMigrationsVolume(t *testing.T) {
+	r := newRig(t, config.Server{Volumes: []string{"/shared"}})
+	r.stopAtCommit(2)
+	rehearsal := r.duplicate()
+	must(r.run())
+	rehearsal.Limits.Volumes = []string{"/rehearsal"}
+	rehearsal.stopAtCommit(2)
+	rehearsal.Limits = r.Limits
+	wantError(t, errOf(rehearsal.run()), "marked by another migration")
+	r.wantServedFrom("/another", original(t))
+}
+
+func TestARetiredDirectoryIsNotGivenToTheClusterOfItsCopy(t *testing.T) {
+	r := newRig(t, config.Server{Volumes: []string{"/shared"}})
+	rehearsal := r.duplicate()
+	rehearsal.Limits.Volumes = []string{"/rehearsal"}
+	must(rehearsal.run())
+	r.stopAtCommit(3)
+	mistaken := r
+	mistaken.Store = rehearsal.Store
+	wantError(t, errOf(mistaken.run()), "give the same --etcd and --instance")
+	must(r.run())
+	r.wantServedFrom("/data", original(t))
+}
+
 func TestRefusals(t *testing.T) {
 	r := newRig(t, config.Server{Volumes: []string{"/data"}})
 	wantError(t, errOf(r.run()), "a server's data directory")
@@ -337,11 +418,8 @@ func TestRefusals(t *testing.T) {
 		t.Errorf("the refusals left %d records, and %v", len(items), r.names("/shared"))
 	}
 
-	for _, name := range r.names("/data") {
-		check(volumetest.Put(t.Context(), volume.OnFS(r.FS, "/copy"), name, must(volumetest.Get(t.Context(), volume.OnFS(r.FS, "/data"), name))))
-	}
-	duplicate := r
-	duplicate.DataDir = "/copy"
+	duplicate := r.duplicate()
+	duplicate.Store = r.Store
 	r.stopAtCommit(2)
 	wantError(t, errOf(duplicate.run()), "migration of data directory /data")
 	if err := catalog.Initialize(t.Context(), r.Store, func(*catalog.Meta) error { return nil }); !errors.Is(err, catalog.ErrConflict) {
@@ -385,6 +463,29 @@ func (g garbling) OpenFile(path string, flag int) (volume.File, error) {
 
 func (f garbledFile) WriteAt(p []byte, offset int64) (int, error) {
 	return f.File.WriteAt(append([]byte{^p[0]}, p[1:]...), offset)
+}
+
+func TestAnObjectStoreKeepsOnlyTheRightCopies(t *testing.T) {
+	store := volumetest.NewStore(t)
+	r := newRig(t, config.Server{Volumes: []string{"s3://bucket"}, S3: store.Settings})
+	r.stopAtCommit(2)
+	client := must(s3.Open(store.Settings))
+	defer client.Close()
+	v := must(client.Volume("s3://bucket"))
+	for i, o := range must(v.List(t.Context(), "files"))[:2] {
+		check(errors.Join(v.Remove(t.Context(), o.Name), volumetest.Put(t.Context(), v, o.Name, make([]byte, int(o.Size)-i))))
+	}
+	var sent atomic.Int32
+	store.Intercept(func(w http.ResponseWriter, r *http.Request, next http.HandlerFunc) {
+		if r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, ".tsf") {
+			sent.Add(1)
+		}
+		next(w, r)
+	})
+	if must(r.run()); sent.Load() != 2 {
+		t.Errorf("%d files were sent again, want the 2 that were wrong", sent.Load())
+	}
+	r.wantServedFrom("/another", original(t))
 }
 
 func TestABadCopyIsNoticedAndReplaced(t *testing.T) {
