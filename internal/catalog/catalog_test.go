@@ -272,3 +272,10 @@ func FuzzOpen(f *testing.F) {
 		}
 	})
 }
+
+func TestLogsComeInEachTabletsOwnOrder(t *testing.T) {
+	tablets := []*Tablet{{Logs: []RunID{"3", "1"}}, {Logs: []RunID{"2"}}, {Logs: []RunID{"5", "3", "4"}}, {Logs: []RunID{"4", "1"}}, {}}
+	if got := LogsOf(tablets); !slices.Equal(got, []RunID{"5", "3", "4", "1", "2"}) {
+		t.Fatalf("got %q", got)
+	}
+}

@@ -175,7 +175,7 @@ type Tablet struct {
 	Epoch uint64 `json:"epoch,omitempty"`
 	// Unloaded keeps it from being loaded until a user asks.
 	Unloaded bool `json:"unloaded,omitempty"`
-	// Logs may hold writes above FlushedSeq. Oldest first.
+	// Logs may hold writes above FlushedSeq. They are in the order they were written.
 	Logs         []RunID `json:"logs,omitempty"`
 	FlushedSeq   uint64  `json:"flushedSeq,omitempty"`
 	Clock        int64   `json:"clock,omitempty"`

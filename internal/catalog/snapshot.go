@@ -47,15 +47,31 @@ func (s *Snapshot) Files() map[File]int64 {
 	return files
 }
 
-// Logs returns the logs that tablets list, oldest first.
-func (s *Snapshot) Logs() []RunID {
-	logs := map[RunID]bool{}
-	for _, t := range s.Tablets {
-		for _, id := range t.Logs {
-			logs[id] = true
+// Logs returns the logs that tablets list, as [LogsOf] does.
+func (s *Snapshot) Logs() []RunID { return LogsOf(s.Tablets) }
+
+// LogsOf returns the logs that tablets list, in an order that keeps each tablet's own.
+// There is one, since a log follows another only once that has ended. The runs' ages
+// do not give it: in a cluster an older run can take over from a younger.
+func LogsOf(tablets []*Tablet) (ordered []RunID) {
+	earlier := map[RunID][]RunID{}
+	for _, t := range tablets {
+		for i, id := range t.Logs {
+			earlier[id] = append(earlier[id], t.Logs[max(i-1, 0):i]...)
 		}
 	}
-	return slices.Sorted(maps.Keys(logs))
+	var place func(...RunID)
+	place = func(ids ...RunID) {
+		for _, id := range ids {
+			if first, unplaced := earlier[id]; unplaced {
+				delete(earlier, id)
+				place(first...)
+				ordered = append(ordered, id)
+			}
+		}
+	}
+	place(slices.Sorted(maps.Keys(earlier))...)
+	return ordered
 }
 
 func (s *Snapshot) writes() []Write {

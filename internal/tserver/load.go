@@ -81,6 +81,7 @@ type loading struct {
 func (s *Server) load(ctx context.Context, records []*catalog.Tablet, asked bool) error {
 	byTable := map[*table][]*loading{}
 	byLog := map[catalog.RunID]map[catalog.TabletID]*loading{}
+	var claimed []*catalog.Tablet
 	for _, id := range s.claim(records) {
 		record := s.catalog.Tablet(id)
 		var t *table
@@ -92,7 +93,7 @@ func (s *Server) load(ctx context.Context, records []*catalog.Tablet, asked bool
 			continue
 		}
 		l := &loading{hosted: t.newHosted(record), record: record}
-		byTable[t] = append(byTable[t], l)
+		byTable[t], claimed = append(byTable[t], l), append(claimed, record)
 		for _, run := range record.Logs {
 			if run == s.run {
 				continue // it was closed cleanly, or it would still be hosted
@@ -103,8 +104,10 @@ func (s *Server) load(ctx context.Context, records []*catalog.Tablet, asked bool
 			byLog[run][id] = l
 		}
 	}
-	for _, run := range slices.Sorted(maps.Keys(byLog)) { // run ids sort by age
-		s.replay(ctx, run, byLog[run])
+	for _, run := range catalog.LogsOf(claimed) {
+		if tablets := byLog[run]; tablets != nil {
+			s.replay(ctx, run, tablets)
+		}
 	}
 
 	var hung hungVolumes
