@@ -146,6 +146,12 @@ func (h *hosted) owns(record *catalog.Tablet) error {
 	return nil
 }
 
+// givenUp reports whether the tablet's record exists, and is no longer its own.
+func (h *hosted) givenUp() bool {
+	record := h.record()
+	return record != nil && h.owns(record) != nil
+}
+
 // update commits an edit of the tablet's record. If it is applied, settled gets
 // the new record, and otherwise nil.
 func (h *hosted) update(ctx context.Context, edit func(*catalog.Meta, *catalog.Tablet) error, settled func(*catalog.Tablet)) error {

@@ -23,6 +23,10 @@ func (s *Server) snapshotAt(ctx context.Context, id catalog.TableID, row []byte)
 		if err != nil {
 			return nil, nil, err
 		}
+		// Until its close is settled here it stays hosted, though its next owner may be taking writes.
+		if s.catalog.Clustered() && h.givenUp() {
+			return nil, nil, ErrElsewhere
+		}
 		if snapshot, err := h.Snapshot(); !moved(err) {
 			return h, snapshot, err
 		}
