@@ -229,6 +229,22 @@ func (r *commit) settleLater(unknown *UnknownOutcome, s step, decisive bool) {
 	c := r.catalog
 	r.handedOver = true
 	r.hold.markStuck(unknown.Err)
+	c.keepTrying(func(ctx context.Context) error {
+		version, err := within(ctx, unknown.Settle)
+		if err != nil {
+			return err
+		}
+		if version != 0 {
+			r.noteVersion(s, version)
+			r.applied = decisive
+		}
+		r.finish()
+		return nil
+	})
+}
+
+// keepTrying calls try in the background until it works, or the catalog closes.
+func (c *Catalog) keepTrying(try func(context.Context) error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.life.Err() != nil {
@@ -241,12 +257,7 @@ func (r *commit) settleLater(unknown *UnknownOutcome, s step, decisive bool) {
 				return
 			case <-time.After(pause):
 			}
-			if version, err := within(c.life, unknown.Settle); err == nil {
-				if version != 0 {
-					r.noteVersion(s, version)
-					r.applied = decisive
-				}
-				r.finish()
+			if try(c.life) == nil {
 				return
 			}
 		}
@@ -293,6 +304,7 @@ func (r *commit) finish() {
 	metaChanged := r.applied && r.plan.editsMeta
 	garbage := r.applied && r.plan.makesGarbage
 	if !r.applied {
+		r.dropClaim()
 		r.abort()
 	} else if c.cluster == nil {
 		garbage = c.mirror(r.edit, metaChanged, r.plan.op != "") || garbage

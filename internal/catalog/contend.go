@@ -38,6 +38,19 @@ func (r *commit) contend(ctx, waiting context.Context) error {
 	}
 }
 
+// dropClaim lets other servers edit the metadata again after a staged change has
+// failed. A sweep would too, but may be long in coming.
+func (r *commit) dropClaim() {
+	c := r.catalog
+	if c.cluster == nil || r.plan.op == "" || !r.plan.editsMeta {
+		return
+	}
+	claimed := &contents{versions: map[string]Version{editKey: r.seen[editKey]}}
+	c.keepTrying(func(ctx context.Context) error {
+		return c.removeGarbage(ctx, claimed, []step{{writes: []Write{put(editKey, editRecord{})}}})
+	})
+}
+
 // copiesFiles reports whether the change may be a clone in a cluster.
 func (r *commit) copiesFiles() bool {
 	return r.catalog.cluster != nil && r.change.Meta && len(r.change.Tablets) > 0
