@@ -33,7 +33,9 @@ type fakeHost struct {
 	// refusal, if set, is what closing a tablet returns.
 	refusal atomic.Pointer[minc.Failure]
 	onCheck func()
-	written []cell.Mutation
+	// syncTime is how long each Sync takes.
+	syncTime time.Duration
+	written  []cell.Mutation
 }
 
 func (*fakeHost) Limits() config.Server { return must(config.ParseServer(nil)) }
@@ -61,7 +63,11 @@ func (h *fakeHost) Check(_ context.Context, properties map[string]string) *minc.
 	return nil
 }
 
-func (*fakeHost) Sync(context.Context, catalog.TableID) error              { return nil }
+func (h *fakeHost) Sync(context.Context, catalog.TableID) error {
+	time.Sleep(h.syncTime)
+	return nil
+}
+
 func (*fakeHost) Load(context.Context, catalog.TableID, cell.Extent) error { return nil }
 func (*fakeHost) Scan(tserver.ScanSpec) tserver.Scanner                    { return nil }
 

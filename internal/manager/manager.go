@@ -151,10 +151,15 @@ func (m *Manager) Address() string { return m.address }
 func (m *Manager) OperationWait() time.Duration { return m.host.Limits().OperationWait }
 
 // sync lets hosting catch up with a change that has succeeded whether or not
-// the tables' tablets load.
+// the tables' tablets load. Each table may wait for a server that cannot be reached,
+// so after the longest wait allowed the rest are left to catch up by themselves.
 func (m *Manager) sync(ctx context.Context, tables ...*catalog.Table) {
+	deadline := time.Now().Add(m.OperationWait())
 	for _, t := range tables {
 		_ = m.host.Sync(ctx, t.ID) // a failure to load shows in the tablet's state
+		if time.Now().After(deadline) {
+			return
+		}
 	}
 }
 

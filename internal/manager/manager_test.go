@@ -293,3 +293,16 @@ func TestCompactionRequests(t *testing.T) {
 		t.Errorf("id %d after a cancelled request", id)
 	}
 }
+
+func TestAChangeOfManyTablesWaitsForTheirServersOnlySoLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // a goroutine of goleveldb outlives its Close
+		h := newHarness(t, "a", "b", "c", "d", "e", "f")
+		h.fake.syncTime = h.OperationWait() / 2
+		began := time.Now()
+		h.ok(h.SetProperties(h.ctx, h.root, SystemScope(), PropertyChange{Set: map[string]string{"table.file.max": "20"}}))
+		if took := time.Since(began); took > h.OperationWait()+h.fake.syncTime {
+			t.Fatalf("it took %v", took)
+		}
+	})
+}
