@@ -10,6 +10,7 @@ import (
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/peer"
+	"tabletd/internal/tserver"
 )
 
 // errNoAnswer says that another server may or may not have run a call.
@@ -97,7 +98,11 @@ func (m *method[Request, Reply]) answer(ctx context.Context, h *Host, request []
 	if r, ok := any(&e.Message).(interface{ free() }); ok {
 		defer r.free()
 	}
-	return m.serve(h, ctx, &e.Message)
+	if reply, err = m.serve(h, ctx, &e.Message); ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		// A caller that still listens was cut short by this server's shutdown, and may try the next owner.
+		err = &remoteError{err.Error(), []error{err, tserver.ErrStopping}}
+	}
+	return reply, err
 }
 
 // call runs the method on a member, which may be this one. Its own errors keep

@@ -80,20 +80,32 @@ func (p *patience) advance() { p.progressed, p.pause = time.Time{}, 0 }
 
 // wait returns when it is time to try again, or fails with the cause.
 func (p *patience) wait(ctx context.Context, cause error) error {
-	h := p.host
-	limits := h.Limits()
-	limit := max(limits.HoldTimeout, 3*limits.Lease)
+	if err := p.exhausted(cause); err != nil {
+		return err
+	}
+	return p.rest(ctx, cause)
+}
+
+// exhausted fails with the cause once the call has waited for long enough.
+func (p *patience) exhausted(cause error) error {
+	limits := p.host.Limits()
+	if p.progressed.IsZero() || time.Since(p.progressed) <= max(limits.HoldTimeout, 3*limits.Lease) || !time.Now().After(p.until) {
+		return nil
+	}
+	return fmt.Errorf("%w after %v: %w", errGaveUp, time.Since(p.progressed).Round(time.Second), cause)
+}
+
+// rest pauses, and brings the catalog up to date.
+func (p *patience) rest(ctx context.Context, cause error) error {
 	if p.progressed.IsZero() {
 		p.progressed = time.Now()
-	} else if time.Since(p.progressed) > limit && time.Now().After(p.until) {
-		return fmt.Errorf("%w after %v: %w", errGaveUp, time.Since(p.progressed).Round(time.Second), cause)
 	}
 	if err := pause(ctx, p.pause, nil); err != nil {
 		return fmt.Errorf("%w (%w): %w", errGaveUp, err, cause)
 	}
 	p.pause = min(max(2*p.pause, firstRetryPause), maxRetryPause)
 	// This also ends the wait of a server that is itself cut off or evicted.
-	if err := h.catalog.Refresh(ctx); err != nil {
+	if err := p.host.catalog.Refresh(ctx); err != nil {
 		return fmt.Errorf("%w: %w", errGaveUp, err)
 	}
 	return nil
@@ -164,6 +176,8 @@ func (h *Host) visit(ctx context.Context, wait time.Duration, once bool, pending
 		if first || len(records) < fewest {
 			fewest = len(records)
 			p.advance()
+		} else if err := p.exhausted(cause); err != nil { // only here, since a long round may have finished the work
+			return err
 		}
 		shares, unserved := h.shareOut(records)
 		errs := each(shares, func(s *share) error {
@@ -183,7 +197,8 @@ func (h *Host) visit(ctx context.Context, wait time.Duration, once bool, pending
 				visited[r.ID] = once && errs[i] == nil
 			}
 		}
-		if err := p.wait(ctx, cmp.Or(cause, tserver.ErrElsewhere)); err != nil {
+		cause = cmp.Or(cause, tserver.ErrElsewhere)
+		if err := p.rest(ctx, cause); err != nil {
 			return err
 		}
 	}
