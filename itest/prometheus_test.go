@@ -1,4 +1,4 @@
-//go:build prometheus
+//go:build prometheus && cluster
 
 package itest
 
@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"tabletd/internal/services"
 	"tabletd/thrift/admin"
 )
 
@@ -175,7 +176,34 @@ func dashboardQueries(t *testing.T) map[string]string {
 	return queries
 }
 
+// needsCluster matches the queries for which an embedded server has no data.
+var needsCluster = regexp.MustCompile(`tabletd_cluster_|state="waiting"`)
+
+// awaitData calls meanwhile until each query has had data.
+func (p *prometheusProcess) awaitData(queries map[string]string, meanwhile func()) {
+	p.t.Helper()
+	defer func() {
+		for place, query := range queries {
+			p.t.Errorf("no data for %s: %s", place, query)
+		}
+	}()
+	p.await(fmt.Sprintf("%d of the dashboard's queries have data", len(queries)), patience, func() bool {
+		maps.DeleteFunc(queries, func(_, query string) bool { return p.hasData(query) })
+		meanwhile()
+		return len(queries) == 0
+	})
+}
+
+// stopAndKeepPort keeps a server's HTTP port for the test, so that Prometheus scrapes no stranger.
+func (n *node) stopAndKeepPort() {
+	n.t.Helper()
+	must(n.t, n.stop())
+	silent := result(new(net.ListenConfig).Listen(n.ctx, "tcp", n.httpAddress)).of(n.t)
+	n.t.Cleanup(func() { _ = silent.Close() })
+}
+
 func TestPrometheusAlertsAndDashboard(t *testing.T) {
+	t.Parallel()
 	n, doomed := startServe(t, t.TempDir(), "--set", spillBudget), startOnMem(t)
 	unload := func(table string) error { return n.Admin.Unload(n.ctx, n.Credential, table, &admin.TabletOptions{}) }
 	for _, table := range []string{"healthy", "orders", "early"} {
@@ -194,12 +222,7 @@ func TestPrometheusAlertsAndDashboard(t *testing.T) {
 	})
 	wantSame(t, p.firing(), []string{"TabletdMincFailed table=early reason=iterator"})
 
-	// The port stays this test's, so that Prometheus scrapes no stranger.
-	must(t, doomed.stop())
-	silent, err := new(net.ListenConfig).Listen(n.ctx, "tcp", doomed.httpAddress)
-	must(t, err)
-	defer func() { _ = silent.Close() }()
-
+	doomed.stopAndKeepPort()
 	n.set("orders", loaderContext+"=missing")
 	wantRaised[*admin.Refused](t, unload("orders"), "context")
 	p.awaitFiring("TabletdMincFailed table=orders reason=context")
@@ -207,17 +230,10 @@ func TestPrometheusAlertsAndDashboard(t *testing.T) {
 
 	n.fill("orders", 0, 1000) // past the budget, so it spills
 	n.compactFully("healthy")
-	waiting := dashboardQueries(t)
-	total := len(waiting)
-	t.Cleanup(func() {
-		for place, query := range waiting {
-			t.Errorf("no data for %s: %s", place, query)
-		}
-	})
-	p.await(fmt.Sprintf("all %d of the dashboard's queries have data", total), patience, func() bool {
-		maps.DeleteFunc(waiting, func(_, query string) bool { return p.hasData(query) })
+	queries := dashboardQueries(t)
+	maps.DeleteFunc(queries, func(_, query string) bool { return needsCluster.MatchString(query) })
+	p.awaitData(queries, func() {
 		wantRaised[*admin.Refused](t, unload("orders")) // a rate needs a series that moves after its first scrape
-		return len(waiting) == 0
 	})
 
 	n.unset("orders", loaderContext)
@@ -237,4 +253,36 @@ func TestPrometheusAlertsAndDashboard(t *testing.T) {
 			t.Errorf("rule %s is %s: %s", rule.Name, rule.Health, rule.LastError)
 		}
 	}
+}
+
+func TestPrometheusWatchesACluster(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 0, onPrivateDisks)
+	way := result(services.NewProxy(c.etcd)).of(t)
+	t.Cleanup(way.Close)
+	c.etcd = way.Address
+	a, b := c.add(), c.add()
+	a.create("t")
+	c.spread("t", "m")
+	a.write("t", put("z", "1"))
+
+	p := startPrometheus(t, a.httpAddress, b.httpAddress)
+	p.await("both servers are scraped twice", patience, func() bool {
+		return p.hasData(`count(count_over_time(tabletd_cluster_members[1m]) > 1) == 2`)
+	})
+	wantSame(t, p.firing(), nil)
+
+	c.evict(b)
+	p.awaitFiring("TabletdLeaseLost")
+	eventually(t, "the tablet is back", func() bool { return a.tablets("t")[1].State == "open" })
+	b.stopAndKeepPort()
+
+	way.Cut()
+	wantRaised[*admin.Unavailable](t, errorOf(a.Admin.Status(a.ctx, a.Credential)), "etcd")
+	way.Mend()
+
+	queries := dashboardQueries(t)
+	maps.DeleteFunc(queries, func(_, query string) bool { return !needsCluster.MatchString(query) })
+	p.awaitData(queries, func() {})
+	p.await("TabletdTabletsWaiting fires", time.Minute+patience, func() bool { return p.isFiring("TabletdTabletsWaiting") })
 }

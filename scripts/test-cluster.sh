@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 # Other modules, such as bench, are not this one's to run.
 files=$(go list -tags cluster -f '{{.ImportPath}}' ./... | sed 's/^tabletd/./' | while read -r package; do
-	grep -ls '^//go:build.*cluster' "$package"/*_test.go || true
+	grep -ls '^//go:build cluster' "$package"/*_test.go || true
 done)
 [ -n "$files" ] || { echo "no test has the tag cluster" >&2 && exit 1; }
 packages=$(printf '%s\n' "$files" | sed 's#/[^/]*$##' | sort -u)
