@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"slices"
 
 	"tabletd/internal/catalog"
@@ -46,7 +45,7 @@ type write struct {
 
 // history is all the listed logs.
 type history struct {
-	logs []*listedLog // oldest first
+	logs []*listedLog // in the order that each tablet wrote them
 	// writes has each tablet's records that are not surplus, in order.
 	writes map[catalog.TabletID][]*write
 }
@@ -63,7 +62,7 @@ func (in *instance) readLogs(ctx context.Context, salvaging bool) (*history, err
 		}
 	}
 	h := &history{writes: map[catalog.TabletID][]*write{}}
-	for _, id := range slices.Sorted(maps.Keys(listed)) { // run ids sort by age
+	for _, id := range catalog.LogsOf(in.tablets) {
 		l := listed[id]
 		if l.volume, l.err = in.volumes.OfLog(id); l.err == nil {
 			l.dir = l.volume.LogDir(id)
