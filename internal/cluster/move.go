@@ -206,9 +206,12 @@ func (h *Host) Drain(ctx context.Context, address string, wait time.Duration) er
 	})
 }
 
+// fitnessTimeout is how long a member has to say that it can take tablets.
+const fitnessTimeout = 5 * time.Second
+
 // unfit returns the members that should not be given tablets now.
 func (h *Host) unfit(ctx context.Context, members []*catalog.Member) (runs []catalog.RunID) {
-	ctx, cancel := context.WithTimeout(ctx, pingEvery)
+	ctx, cancel := context.WithTimeout(ctx, fitnessTimeout)
 	defer cancel()
 	for i, err := range each(members, func(m *catalog.Member) error { return welcome.do(ctx, h, m, new([]catalog.TabletID)) }) {
 		if err != nil {

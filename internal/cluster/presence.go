@@ -12,18 +12,10 @@ import (
 	"tabletd/internal/tserver"
 )
 
-const (
-	// A call that has run for pingEvery goes on only while its server answers a ping
-	// within pingTimeout.
-	pingEvery   = 5 * time.Second
-	pingTimeout = 10 * time.Second
-	// lastReplyTime lets the replies of a server that has left cleanly arrive.
-	lastReplyTime = 250 * time.Millisecond
-)
+// lastReplyTime lets the replies of a server that has left cleanly arrive.
+const lastReplyTime = 250 * time.Millisecond
 
 var errLeft = errors.New("it is no longer in the cluster")
-
-var ping = newAction("ping", func(*Host, context.Context, *none) error { return nil })
 
 // presence has a context for each member that has been called, which ends when it leaves.
 type presence struct {
@@ -74,7 +66,7 @@ func (h *Host) followMembers(ctx context.Context) {
 	}
 }
 
-// send waits for a member's answer for as long as that member shows signs of life.
+// send waits for a member's answer for as long as it is one.
 func (h *Host) send(ctx context.Context, to *catalog.Member, method string, request []byte) ([]byte, error) {
 	member, live := h.whileMember(to.Run)
 	if !live {
@@ -83,26 +75,7 @@ func (h *Host) send(ctx context.Context, to *catalog.Member, method string, requ
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(member, func() { cancel(errLeft) })()
-	target := peer.Peer{Run: string(to.Run), Address: to.Address}
-	defer time.AfterFunc(pingEvery, func() { cancel(h.watch(ctx, target)) }).Stop()
-	return h.peers.Call(ctx, target, method, request)
-}
-
-// watch returns once ctx has ended, or with the reason for ending it.
-func (h *Host) watch(ctx context.Context, target peer.Peer) error {
-	request, _ := envelope[none]{}.appendTo(nil) // it has nothing that could fail
-	for {
-		asking, cancel := context.WithTimeout(ctx, pingTimeout)
-		_, err := h.peers.Call(asking, target, ping.name, request)
-		cancel()
-		if err != nil {
-			// Not wrapped: that the ping was not sent says nothing of the call.
-			return errors.New("it has stopped answering: " + err.Error())
-		}
-		if err := pause(ctx, pingEvery, nil); err != nil {
-			return err
-		}
-	}
+	return h.peers.Call(ctx, peer.Peer{Run: string(to.Run), Address: to.Address}, method, request)
 }
 
 var holding = newMethod("holding", func(h *Host, _ context.Context, asked *tserver.Stored) (tserver.Stored, error) {
