@@ -228,6 +228,22 @@ func TestClusterKeepsAPrivateTabletWithItsServer(t *testing.T) {
 	})
 }
 
+func TestClusterWarnsAServerThatLacksTheSharedVolumes(t *testing.T) {
+	t.Parallel()
+	const warning = "cannot fail over"
+	shared, private := startCluster(t, 2, onSharedFiles), startCluster(t, 2, onPrivateDisks)
+	if logs := shared.nodes[1].log.String() + private.nodes[1].log.String(); strings.Contains(logs, warning) {
+		t.Errorf("a server that is like the others is warned:\n%s", logs)
+	}
+	for _, forgotten := range []string{"instance.volumes", "tserver.wal.volume"} {
+		o := shared.options()
+		delete(o.Properties, forgotten)
+		if log := start(t, o).log.String(); !strings.Contains(log, warning) {
+			t.Errorf("without %s it logs:\n%s", forgotten, log)
+		}
+	}
+}
+
 func TestClusterRefusesACopyOfALiveServersDirectory(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 1, onSharedFiles)

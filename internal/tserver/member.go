@@ -36,7 +36,25 @@ func (s *Server) beginRun(ctx context.Context, member catalog.Member) (catalog.R
 		member.Volumes = append(member.Volumes, v.ID)
 	}
 	member.Started = s.started
+	s.warnIfAlonePrivate(run)
 	return s.catalog.Join(ctx, member, run)
+}
+
+// warnIfAlonePrivate catches a server that was started without the cluster's volumes. It
+// is no error, since a cluster changes its volumes one server at a time.
+func (s *Server) warnIfAlonePrivate(run catalog.Run) {
+	if !slices.Contains(run.Volumes, s.home()) {
+		return
+	}
+	meta := s.catalog.Meta()
+	private := func(id catalog.VolumeID) bool { return meta.Volumes[id] == nil || meta.Volumes[id].Server != "" }
+	for _, other := range s.catalog.Members() {
+		if theirs := meta.Runs[other.Run]; theirs != nil && !slices.ContainsFunc(theirs.Volumes, private) {
+			s.logger.Warn("this server writes to its private data directory, so its tablets cannot fail over; "+
+				"give it the instance.volumes and tserver.wal.volume of the others", "other", other.Address)
+			return
+		}
+	}
 }
 
 // succeed returns once a member that has this data directory is one no more. This
