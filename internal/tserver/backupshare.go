@@ -153,15 +153,14 @@ func (s *Server) cutCluster(ctx context.Context, b *backup, copies map[catalog.R
 	until := time.Now().Add(shareLeases * s.limits().Lease)
 	for attempt := 1; ; attempt++ {
 		s.beginShares(ctx, b, begun, failures)
-		if ctx.Err() != nil { // the refresh would blame etcd
-			var late []error
-			for _, m := range s.catalog.Members() {
-				late = append(late, (&share{member: m}).blame(failures[m.Run]))
-			}
-			return nil, nil, cmp.Or(errors.Join(late...), context.Cause(ctx))
-		}
 		if err := s.catalog.Refresh(ctx); err != nil {
-			return nil, nil, err
+			var late []error
+			if ctx.Err() != nil { // members may have used up the time, or nearly all of it
+				for _, m := range s.catalog.Members() {
+					late = append(late, (&share{member: m}).blame(failures[m.Run]))
+				}
+			}
+			return nil, nil, cmp.Or(errors.Join(late...), err)
 		}
 		var members []*catalog.Member
 		snapshot := s.catalog.Snapshot(func() { members = s.catalog.Members() })
