@@ -100,11 +100,11 @@ func (c *Catalog) install(stored *contents, version Version) error {
 	tablets, byID, marked := map[TableID][]*Tablet{}, map[TabletID]*Tablet{}, map[TabletID]bool{}
 	for _, t := range stored.tablets {
 		if stored.live(t) {
-			if t.CreatedBy != "" {
+			if t.CreatedBy != "" || t.Becomes != nil {
 				marked[t.ID] = true
 			}
-			tablets[t.Table] = append(tablets[t.Table], t.Tablet)
-			byID[t.ID] = t.Tablet
+			byID[t.ID] = stored.shown(t)
+			tablets[t.Table] = append(tablets[t.Table], byID[t.ID])
 		}
 	}
 	for id := range stored.meta.Tables {

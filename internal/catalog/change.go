@@ -44,6 +44,9 @@ type Change struct {
 	// Commit returns, unless it returns ErrUnsettled; if the catalog is closed
 	// first, it is never called. It must not wait for the catalog.
 	Settled func(applied bool)
+	// Joint, if set, makes this a share of [Catalog.Jointly] that only updates tablets.
+	// Commit returns once it is staged, and Settled comes with the decision.
+	Joint JointID
 }
 
 // Edit collects what a change writes.
@@ -109,10 +112,13 @@ func (r *commit) attempt(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		decisive := i == len(r.plan.steps)-1
+		decisive := i == len(r.plan.steps)-1 && r.change.Joint == ""
 		if err := tracing.Step(ctx, "catalog write", func(ctx context.Context) error { return r.write(ctx, step, decisive) }); err != nil {
 			return err
 		}
+	}
+	if r.change.Joint != "" {
+		return r.awaitDecision(ctx)
 	}
 	r.applied = true
 	return nil
@@ -128,6 +134,8 @@ type commit struct {
 	applied bool
 	// seen has, in a cluster, the versions of the keys that the edit rests on.
 	seen map[string]Version
+	// decides is the key of the joint operation that this run is to publish, if any.
+	decides string
 	// handedOver says that a settler, not Commit, will call finish.
 	handedOver bool
 }
@@ -181,7 +189,7 @@ func (r *commit) prepare() error {
 	for _, t := range r.edit.create {
 		c.locks.try(r.hold, t.ID) // nobody else knows the id yet
 	}
-	r.plan, err = c.makePlan(before, r.edit)
+	r.plan, err = c.makePlan(before, r.edit, r.change.Joint)
 	return err
 }
 
@@ -243,14 +251,18 @@ func (r *commit) settleLater(unknown *UnknownOutcome, s step, decisive bool) {
 	})
 }
 
-// keepTrying calls try in the background until it works, or the catalog closes.
-func (c *Catalog) keepTrying(try func(context.Context) error) {
+// inBackground starts work unless the catalog is closed.
+func (c *Catalog) inBackground(work func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.life.Err() != nil {
-		return
+	if c.life.Err() == nil {
+		c.background.Go(work)
 	}
-	c.background.Go(func() {
+}
+
+// keepTrying calls try in the background until it works, or the catalog closes.
+func (c *Catalog) keepTrying(try func(context.Context) error) {
+	c.inBackground(func() {
 		for pause := firstSettlePause; ; pause = min(2*pause, maxSettlePause) {
 			select {
 			case <-c.life.Done():
@@ -305,6 +317,7 @@ func (r *commit) finish() {
 	garbage := r.applied && r.plan.makesGarbage
 	if !r.applied {
 		r.dropClaim()
+		r.withdraw()
 		r.abort()
 	} else if c.cluster == nil {
 		garbage = c.mirror(r.edit, metaChanged, r.plan.op != "") || garbage
@@ -316,6 +329,9 @@ func (r *commit) finish() {
 		c.locks.release(r.hold)
 		if r.applied {
 			c.changed.Notify()
+		}
+		if r.applied && r.plan.marks {
+			c.unmark(r.edit.updated)
 		}
 		if metaChanged {
 			c.metaChanged.Notify()

@@ -23,7 +23,7 @@ func (r *commit) contend(ctx, waiting context.Context) error {
 		}
 		changed := c.Changed()
 		err := r.attempt(ctx)
-		if errors.Is(err, errStaging) {
+		if errors.Is(err, errStaging) || errors.Is(err, errUndecided) {
 			select {
 			case <-changed:
 			case <-waiting.Done():
@@ -64,6 +64,10 @@ func (r *commit) seeLocked() error {
 	}
 	r.seen = map[string]Version{editKey: stored.versions[editKey]}
 	for _, t := range r.edit.Tablets {
+		// Publishing changes no record's version, so no condition could catch it.
+		if mark := stored.tablets[tabletKey(t)].Becomes; mark != nil && mark.Joint != r.change.Joint && stored.undecided(mark.Joint) {
+			return errUndecided
+		}
 		r.seen[tabletKey(t)] = stored.versions[tabletKey(t)]
 	}
 	return nil

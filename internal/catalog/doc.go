@@ -7,7 +7,8 @@
 //   - K2: changes to one record run one at a time, conditional on its version.
 //     The record stays locked until a write of unknown outcome is settled.
 //   - K3: a change too large for one write stages its records, and one key
-//     publishes them.
+//     publishes them. So does a joint one, of several servers' tablets; until it is
+//     decided, nobody rewrites a record that it has marked.
 //   - K5: the write that drops a file reference records a candidate for deletion.
 //   - Records that the catalog hands out are never modified: edit a copy.
 //   - In a cluster the mirror takes every commit, this server's included, from the

@@ -129,6 +129,7 @@ func (c *Catalog) apply(event Event) (n news, err error) {
 	stored, shown := c.cluster.stored, c.Meta()
 	var touched []storedTablet
 	var published opID
+	var joint JointID
 	var membersChanged bool
 	for _, w := range event.Writes {
 		kind, id := splitKey(w.Key)
@@ -141,6 +142,8 @@ func (c *Catalog) apply(event Event) (n news, err error) {
 			membersChanged, n.garbage = true, true
 		case candidatePrefix, opPrefix:
 			n.garbage = n.garbage || w.Value != nil
+		case jointPrefix:
+			joint = JointID(id)
 		case editKey:
 		default:
 			n.garbage = n.garbage || kind == runPrefix && w.Value != nil
@@ -157,9 +160,9 @@ func (c *Catalog) apply(event Event) (n news, err error) {
 			published = opID(id)
 		}
 	}
-	if published != "" {
+	if published != "" || stored.jointPublished(joint) {
 		for _, t := range stored.tablets {
-			if t.CreatedBy == published || t.RetiredBy == published {
+			if published != "" && (t.CreatedBy == published || t.RetiredBy == published) || t.Becomes != nil && t.Becomes.Joint == joint {
 				touched = append(touched, t)
 			}
 		}
@@ -187,6 +190,7 @@ func (c *Catalog) showTabletsLocked(touched []storedTablet, n *news) {
 	var created []*Tablet
 	for _, t := range touched {
 		now, exists := stored.tablets[tabletKey(t.Tablet)]
+		now.Tablet = stored.shown(now)
 		switch shown := c.mu.byID[t.ID]; {
 		case !exists || !stored.live(now):
 			delete(c.mu.byID, t.ID)
@@ -196,7 +200,7 @@ func (c *Catalog) showTabletsLocked(touched []storedTablet, n *news) {
 		case shown != now.Tablet:
 			c.placeLocked(now.Tablet)
 			n.owners = n.owners || shown.Owner != now.Owner || shown.Unloaded != now.Unloaded
-			n.garbage = n.garbage || len(now.Logs) < len(shown.Logs) || t.CreatedBy != ""
+			n.garbage = n.garbage || len(now.Logs) < len(shown.Logs) || t.CreatedBy != "" || t.Becomes != nil
 		}
 	}
 	if len(created) > 0 {
@@ -217,7 +221,7 @@ func (c *Catalog) copyOfMirror(ctx context.Context) (*contents, error) {
 		return nil, *behind // an event may be half applied
 	}
 	s.tablets, s.ops, s.members = maps.Clone(s.tablets), maps.Clone(s.ops), maps.Clone(s.members)
-	s.candidates, s.versions = maps.Clone(s.candidates), maps.Clone(s.versions)
+	s.joints, s.candidates, s.versions = maps.Clone(s.joints), maps.Clone(s.candidates), maps.Clone(s.versions)
 	return &s, nil
 }
 

@@ -18,6 +18,7 @@ const (
 	runPrefix       = "run/"
 	tabletPrefix    = "tablet/"
 	opPrefix        = "op/"
+	jointPrefix     = "joint/"
 	candidatePrefix = "candidate/"
 	// These are in a cluster only.
 	memberPrefix = "member/"
@@ -42,8 +43,9 @@ type editRecord struct {
 // storedTablet is a tablet's record with the marks of staged operations (K3).
 type storedTablet struct {
 	*Tablet
-	CreatedBy opID `json:"createdBy,omitempty"`
-	RetiredBy opID `json:"retiredBy,omitempty"`
+	CreatedBy opID       `json:"createdBy,omitempty"`
+	RetiredBy opID       `json:"retiredBy,omitempty"`
+	Becomes   *successor `json:"becomes,omitempty"`
 }
 
 // opRecord decides a staged operation.
@@ -98,6 +100,7 @@ type contents struct {
 	meta       *Meta
 	tablets    map[string]storedTablet
 	ops        map[opID]*opRecord
+	joints     map[JointID]*opRecord
 	members    map[RunID]*Member
 	edit       editRecord
 	candidates map[string]*[]File
@@ -112,6 +115,7 @@ func decode(items []Item) (*contents, error) {
 		meta:       emptyMeta(),
 		tablets:    map[string]storedTablet{},
 		ops:        map[opID]*opRecord{},
+		joints:     map[JointID]*opRecord{},
 		members:    map[RunID]*Member{},
 		candidates: map[string]*[]File{},
 		versions:   make(map[string]Version, len(items)),
@@ -192,6 +196,8 @@ func (c *contents) setRecord(item Item) error {
 		return decodeInto(c.meta.Runs, id, item.Value)
 	case opPrefix:
 		return decodeInto(c.ops, id, item.Value)
+	case jointPrefix:
+		return decodeInto(c.joints, id, item.Value)
 	case candidatePrefix:
 		return decodeInto(c.candidates, id, item.Value)
 	case memberPrefix:

@@ -22,6 +22,8 @@ type plan struct {
 	// op is set if the earlier steps stage records.
 	op                      opID
 	editsMeta, makesGarbage bool
+	// marks says that it is a joint operation, or a share of one.
+	marks bool
 }
 
 func (s step) bytes() int {
@@ -71,7 +73,7 @@ func (e *Edit) check(before *Meta) error {
 	return e.Meta.check()
 }
 
-func (c *Catalog) makePlan(before *Meta, e *Edit) (plan, error) {
+func (c *Catalog) makePlan(before *Meta, e *Edit, joint JointID) (plan, error) {
 	var p plan
 	var decisive []Write
 	if e.Meta != before {
@@ -112,16 +114,23 @@ func (c *Catalog) makePlan(before *Meta, e *Edit) (plan, error) {
 	}
 	p.makesGarbage = p.makesGarbage || len(e.retired) > 0
 
-	if whole, ok := c.inOneStep(e, decisive, unchanged); ok {
+	switch whole, fits := c.inOneStep(e, decisive, unchanged); {
+	case joint != "":
+		p.steps, p.marks = markingSteps(e, joint), true
+	case fits:
 		p.steps = []step{whole}
 		return p, nil
-	}
-	p.op = opID(c.newName())
-	p.steps = append(stagingSteps(e, p.op, unchanged),
-		step{writes: append(decisive, put(opPrefix+string(p.op), opRecord{Published: true}))})
-	if p.editsMeta && c.cluster != nil {
-		// Or any small edit meanwhile would make it start over.
-		p.steps = slices.Insert(p.steps, 0, step{writes: []Write{put(editKey, editRecord{Staging: p.op})}})
+	case c.cluster == nil && len(e.create) == 0 && len(e.updated) > 1 && len(decisive) == len(e.updated):
+		joint = JointID(c.newName())
+		p.steps, p.marks = append(markingSteps(e, joint), step{writes: []Write{put(jointKey(joint), opRecord{Published: true})}}), true
+	default:
+		p.op = opID(c.newName())
+		p.steps = append(stagingSteps(e, p.op, unchanged),
+			step{writes: append(decisive, put(opPrefix+string(p.op), opRecord{Published: true}))})
+		if p.editsMeta && c.cluster != nil {
+			// Or any small edit meanwhile would make it start over.
+			p.steps = slices.Insert(p.steps, 0, step{writes: []Write{put(editKey, editRecord{Staging: p.op})}})
+		}
 	}
 	for _, s := range p.steps {
 		if !s.fits() {

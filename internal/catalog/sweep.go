@@ -42,11 +42,13 @@ func (c *Catalog) Usage(ctx context.Context) (*Usage, error) {
 	}
 	u := &Usage{Files: map[File]bool{}, Logs: map[RunID]bool{}, Candidates: map[string][]File{}, Meta: stored.meta, stored: stored}
 	for _, t := range stored.tablets {
-		for _, ref := range t.Files {
-			u.Files[ref.File] = true
-		}
-		for _, log := range t.Logs {
-			u.Logs[log] = true
+		for _, form := range stored.forms(t) {
+			for _, ref := range form.Files {
+				u.Files[ref.File] = true
+			}
+			for _, log := range form.Logs {
+				u.Logs[log] = true
+			}
 		}
 	}
 	for group, files := range stored.candidates {
@@ -87,12 +89,14 @@ func (c *Catalog) sweepSteps(stored *contents, dead func(opID) bool) []step {
 	}
 	named := map[opID]bool{}
 	for _, t := range stored.tablets {
-		named[t.CreatedBy], named[t.RetiredBy] = true, true
+		if named[t.CreatedBy], named[t.RetiredBy] = true, true; t.Becomes != nil {
+			named[opID(t.Becomes.Joint)] = true
+		}
 		if stored.live(t) || stored.staged(t) && !dead(t.CreatedBy) {
 			continue
 		}
 		writes := []Write{{Key: tabletKey(t.Tablet)}}
-		if files := droppedFiles([]*Tablet{t.Tablet}, nil); len(files) > 0 {
+		if files := droppedFiles(stored.forms(t), nil); len(files) > 0 {
 			writes = append(writes, c.candidates(files))
 		}
 		steps.add(writes...)
@@ -100,6 +104,11 @@ func (c *Catalog) sweepSteps(stored *contents, dead func(opID) bool) []step {
 	for op := range stored.ops {
 		if !named[op] && (stored.published(op) || dead(op)) {
 			steps.add(Write{Key: opPrefix + string(op)})
+		}
+	}
+	for id := range stored.joints {
+		if published := stored.jointPublished(id); published && !named[opID(id)] || !published && !stored.undecided(id) {
+			steps.add(Write{Key: jointKey(id)})
 		}
 	}
 	return steps.steps
