@@ -42,7 +42,7 @@ func TestUpdateOfManyTabletsIsAtomic(t *testing.T) {
 						}
 					}
 
-					f.store.countdown = n
+					f.store.countdown, f.store.lands = n, lands
 					if err := f.Commit(f.t.Context(), change); errors.Is(err, ErrUnsettled) != (n <= writes) {
 						f.t.Fatalf("the commit returned %v", err)
 					}
