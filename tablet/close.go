@@ -29,9 +29,10 @@ type Commit func(ctx context.Context, settled func(applied bool)) error
 // flushes them while they serve, then holds writes at a gate for at most
 // gateTimeout and flushes what arrived meanwhile, and only then changes their
 // state. After an error they are as they were; if failing mincs are the cause,
-// the error holds a [*minc.Failure].
-func InitiateClose(ctx context.Context, tablets []*Tablet, gateTimeout time.Duration, commit Commit) error {
-	if err := forEach(ctx, tablets, (*Tablet).flushWhileOpen); err != nil {
+// the error holds a [*minc.Failure]. Each flush of the first step is followed by
+// afterFlush, for work on its file that the gate should not wait for.
+func InitiateClose(ctx context.Context, tablets []*Tablet, gateTimeout time.Duration, commit Commit, afterFlush ...func(context.Context) error) error {
+	if err := forEach(ctx, tablets, func(t *Tablet, ctx context.Context) error { return t.flushWhileOpen(ctx, afterFlush) }); err != nil {
 		return err
 	}
 
@@ -90,13 +91,18 @@ func forEach(ctx context.Context, tablets []*Tablet, step func(*Tablet, context.
 	return err
 }
 
-func (t *Tablet) flushWhileOpen(ctx context.Context) error {
+func (t *Tablet) flushWhileOpen(ctx context.Context, afterFlush []func(context.Context) error) error {
 	for round := range maxOpenFlushes {
 		if bytes, needed := t.unflushed(); !needed || round > 0 && bytes <= littleBytes {
 			break
 		}
 		if err := t.task.Flush(ctx, false); err != nil {
 			return err
+		}
+		for _, step := range afterFlush {
+			if err := step(ctx); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

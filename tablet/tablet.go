@@ -54,6 +54,9 @@ type Config struct {
 	Store  Store
 	Budget Budget
 	Mincs  *minc.Group
+	// Unapplied, if set, is told of each write that failed and may be in the log all the
+	// same, before Status shows it as settled. It does not block or use the tablet.
+	Unapplied func(seq uint64)
 }
 
 // Budget is told of a tablet's memory. Its methods do not block.
@@ -80,6 +83,7 @@ type Tablet struct {
 	store       Store
 	budget      Budget
 	task        *minc.Task
+	unapplied   func(seq uint64)
 
 	// logMu makes the log's order that of the sequence numbers.
 	logMu sync.Mutex
@@ -123,7 +127,7 @@ type memory struct {
 
 // New returns a tablet in state Loading.
 func New(c Config) *Tablet {
-	t := &Tablet{id: c.ID, logicalTime: c.LogicalTime, log: c.Log, store: c.Store, budget: c.Budget}
+	t := &Tablet{id: c.ID, logicalTime: c.LogicalTime, log: c.Log, store: c.Store, budget: c.Budget, unapplied: c.Unapplied}
 	t.task = c.Mincs.NewTask(mincTablet{t})
 	t.mu.flushedSeq, t.mu.settledSeq, t.mu.lastSeq = c.FlushedSeq, c.FlushedSeq, c.FlushedSeq
 	t.mu.clock, t.mu.files = c.Clock, c.Files
@@ -162,13 +166,15 @@ type Status struct {
 	OldestSegment uint64
 	// OldestWrite is zero if no write is in memory.
 	OldestWrite, LastWrite time.Time
+	// FlushedSeq <= SettledSeq <= LastSeq: in a file, applied or failed, and given out.
+	FlushedSeq, SettledSeq, LastSeq uint64
 }
 
 // Status describes the tablet.
 func (t *Tablet) Status() Status {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := Status{State: t.mu.state, LastWrite: t.mu.lastWrite}
+	s := Status{State: t.mu.state, LastWrite: t.mu.lastWrite, FlushedSeq: t.mu.flushedSeq, SettledSeq: t.mu.settledSeq, LastSeq: t.mu.lastSeq}
 	if t.mu.reservation != nil {
 		s.ReservedBytes = t.mu.reservation.bytes
 	}

@@ -210,6 +210,8 @@ func (t *Tablet) applyNext() (more bool) {
 		if into.anchor == nil {
 			into.anchor, w.entry = w.entry, nil
 		}
+	} else if w.entry != nil && t.unapplied != nil {
+		t.unapplied(w.seq)
 	}
 	t.mu.inFlight, t.mu.settledSeq = slices.Delete(t.mu.inFlight, 0, 1), w.seq
 	if w.entry != nil {

@@ -27,6 +27,7 @@ func (localFS) OpenFile(path string, flag int) (File, error) {
 }
 
 func (localFS) Rename(oldPath, newPath string) error { return os.Rename(oldPath, newPath) }
+func (localFS) Link(oldPath, newPath string) error   { return os.Link(oldPath, newPath) }
 func (localFS) Remove(path string) error             { return os.Remove(path) }
 
 // MkdirAll makes a directory only once its parent's name is durable, so syncing

@@ -59,6 +59,7 @@ type Edit struct {
 
 	catalog                  *Catalog
 	updated, retired, create []*Tablet
+	asides                   []Write
 }
 
 // Update returns a copy of one of e.Tablets, which is written as the caller

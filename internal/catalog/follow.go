@@ -142,6 +142,8 @@ func (c *Catalog) apply(event Event) (n news, err error) {
 			membersChanged, n.garbage = true, true
 		case candidatePrefix, opPrefix:
 			n.garbage = n.garbage || w.Value != nil
+		case asidePrefix:
+			n.garbage = true
 		case jointPrefix:
 			joint = JointID(id)
 		case editKey:
@@ -221,6 +223,7 @@ func (c *Catalog) copyOfMirror(ctx context.Context) (*contents, error) {
 		return nil, *behind // an event may be half applied
 	}
 	s.tablets, s.ops, s.members = maps.Clone(s.tablets), maps.Clone(s.ops), maps.Clone(s.members)
+	s.asides = maps.Clone(s.asides)
 	s.joints, s.candidates, s.versions = maps.Clone(s.joints), maps.Clone(s.candidates), maps.Clone(s.versions)
 	return &s, nil
 }

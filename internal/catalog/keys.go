@@ -22,6 +22,7 @@ const (
 	candidatePrefix = "candidate/"
 	// These are in a cluster only.
 	memberPrefix = "member/"
+	asidePrefix  = "aside/"
 	editKey      = "edit"
 )
 
@@ -102,6 +103,7 @@ type contents struct {
 	ops        map[opID]*opRecord
 	joints     map[JointID]*opRecord
 	members    map[RunID]*Member
+	asides     map[string]*Tablet
 	edit       editRecord
 	candidates map[string]*[]File
 	versions   map[string]Version
@@ -117,6 +119,7 @@ func decode(items []Item) (*contents, error) {
 		ops:        map[opID]*opRecord{},
 		joints:     map[JointID]*opRecord{},
 		members:    map[RunID]*Member{},
+		asides:     map[string]*Tablet{},
 		candidates: map[string]*[]File{},
 		versions:   make(map[string]Version, len(items)),
 	}
@@ -202,6 +205,8 @@ func (c *contents) setRecord(item Item) error {
 		return decodeInto(c.candidates, id, item.Value)
 	case memberPrefix:
 		return decodeInto(c.members, id, item.Value)
+	case asidePrefix:
+		return decodeInto(c.asides, id, item.Value)
 	case tabletPrefix:
 		if item.Value == nil {
 			delete(c.tablets, item.Key)

@@ -82,6 +82,7 @@ func (c *Catalog) makePlan(before *Meta, e *Edit, joint JointID) (plan, error) {
 			decisive = append(decisive, put(editKey, editRecord{}))
 		}
 	}
+	decisive = append(decisive, e.asides...)
 	replaced := map[TabletID]*Tablet{}
 	for _, t := range e.updated {
 		decisive = append(decisive, put(tabletKey(t), storedTablet{Tablet: t}))
@@ -195,13 +196,13 @@ func (p *packer) add(writes ...Write) {
 func droppedFiles(before, after []*Tablet) []File {
 	seen := map[File]bool{}
 	for _, t := range after {
-		for _, ref := range t.Files {
+		for ref := range t.kept {
 			seen[ref.File] = true
 		}
 	}
 	var dropped []File
 	for _, t := range before {
-		for _, ref := range t.Files {
+		for ref := range t.kept {
 			if !seen[ref.File] {
 				seen[ref.File] = true
 				dropped = append(dropped, ref.File)

@@ -183,12 +183,19 @@ type Tablet struct {
 	CompactionID uint64  `json:"compactionId,omitempty"`
 	// Files are newest first, which puts the spills in front.
 	Files []Ref `json:"files,omitempty"`
+
+	// The rest is for a cluster whose servers have private volumes.
+	Standbys []Standby `json:"standbys,omitempty"`
+	// MovingTo is the private volume that a hand-over is having a copy made on.
+	MovingTo VolumeID `json:"movingTo,omitempty"`
+	// Former is Files as they were before a hand-over, until the new owner has opened it.
+	Former []Ref `json:"former,omitempty"`
 }
 
 // Clone returns a copy whose lists may be edited.
 func (t *Tablet) Clone() *Tablet {
 	c := *t
-	c.Logs, c.Files = slices.Clone(t.Logs), slices.Clone(t.Files)
+	c.Logs, c.Files, c.Standbys = slices.Clone(t.Logs), slices.Clone(t.Files), slices.Clone(t.Standbys)
 	return &c
 }
 

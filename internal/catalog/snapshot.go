@@ -137,7 +137,7 @@ func (s *Snapshot) AsNewInstance(home Volume) *Snapshot {
 	}
 	for _, t := range s.Tablets {
 		t = t.Clone()
-		t.Owner = ""
+		t.Owner, t.Standbys, t.MovingTo, t.Former = "", nil, "", nil
 		for i := range t.Files {
 			t.Files[i].Volume = home.ID
 		}

@@ -43,13 +43,11 @@ func (c *Catalog) Usage(ctx context.Context) (*Usage, error) {
 	u := &Usage{Files: map[File]bool{}, Logs: map[RunID]bool{}, Candidates: map[string][]File{}, Meta: stored.meta, stored: stored}
 	for _, t := range stored.tablets {
 		for _, form := range stored.forms(t) {
-			for _, ref := range form.Files {
-				u.Files[ref.File] = true
-			}
-			for _, log := range form.Logs {
-				u.Logs[log] = true
-			}
+			u.add(form)
 		}
+	}
+	for _, t := range stored.asides {
+		u.add(t)
 	}
 	for group, files := range stored.candidates {
 		u.Candidates[group] = *files

@@ -47,6 +47,12 @@ const (
 	keyTLSServerCA       = "rpc.tls.server.ca.file"
 	keyLease             = "instance.lease.time"
 	keyBalanceEvery      = "manager.balance.interval"
+	keyStandbyCount      = "table.standby.count"
+	keyStandbyDown       = "manager.standby.down.time"
+	keyCopyRate          = "tserver.copy.rate.max"
+	keyCopyIdle          = "tserver.copy.idle.timeout"
+	keyCopyLog           = "tserver.copy.log.max"
+	keyCopyKeep          = "tserver.copy.keep.time"
 	keyEtcdCA            = "instance.etcd.tls.ca.file"
 	keyEtcdCert          = "instance.etcd.tls.cert.file"
 	keyEtcdKey           = "instance.etcd.tls.key.file"
@@ -93,6 +99,8 @@ var definitions = []*definition{
 		effect: "A tablet is flushed after this long without a write."},
 	{key: keySpillQuota, typ: bytesType, initial: "10G", scope: tableScope,
 		effect: "How much a table that cannot flush may spill on one server before its writes are held, then refused."},
+	{key: keyStandbyCount, typ: countType, initial: "0", scope: tableScope, limits: span{0, 8},
+		effect: "How many other servers of a cluster keep a standby of each tablet that is on a private disk."},
 	{key: keyScanBatch, typ: bytesType, initial: "512k", scope: tableScope, limits: span{kib, 64 * mib},
 		effect: "The size to which a scan's batches grow."},
 	{key: keyBlockSize, typ: bytesType, initial: "8k", scope: tableScope, limits: span{256, 16 * mib},
@@ -155,6 +163,16 @@ var definitions = []*definition{
 		effect: "How many data files are kept open."},
 	{key: keyBalanceEvery, typ: durationType, initial: "5s", scope: systemScope, limits: span{0, 365 * day},
 		effect: "How often a cluster's manager moves tablets to even out the servers. 0 means never."},
+	{key: keyStandbyDown, typ: durationType, initial: "5m", scope: systemScope, limits: span{0, 365 * day},
+		effect: "How long a server may be down before its standbys are made anew on others."},
+	{key: keyCopyRate, typ: bytesType, initial: "256M", scope: systemScope,
+		effect: "How much of its tablets' files a server sends to others in a second. 0 means no limit. The log, and what a hand-over flushes, are never slowed."},
+	{key: keyCopyIdle, typ: durationType, initial: "1m", scope: systemScope, limits: span{1000 * millisecond, 365 * day},
+		effect: "A copy ends when its source has not heard from its target for this long, or its target has made no progress."},
+	{key: keyCopyLog, typ: bytesType, initial: "1G", scope: systemScope,
+		effect: "How much of the log, beyond its live segments, a server keeps for copies. A standby that falls further behind catches up from files."},
+	{key: keyCopyKeep, typ: durationType, initial: "15m", scope: systemScope, limits: span{0, 365 * day},
+		effect: "How long the target of a copy that was given up keeps what it had fetched, for another try."},
 	{key: "general.custom.", typ: textType, scope: systemScope,
 		effect: "Free for applications. Volume choosers read `volume.chooser.SCOPE`, `volume.preferred.SCOPE` and `spaceaware.volume.chooser.recompute.interval` here."},
 	{key: prefixContext, typ: textType, scope: systemScope,

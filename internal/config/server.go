@@ -45,8 +45,17 @@ type Server struct {
 	Lease time.Duration
 	// BalanceEvery is zero for no balancing.
 	BalanceEvery time.Duration
+	StandbyDown  time.Duration
+	Copy         Copy
 	Etcd         Etcd
 	S3           S3
+}
+
+// Copy is the limits of tablet copies.
+type Copy struct {
+	// BytesPerSecond is zero for no limit.
+	BytesPerSecond, LogBytes int64
+	Idle, Keep               time.Duration
 }
 
 // Etcd is how to reach a cluster's etcd. CertFile and KeyFile are both set or
@@ -95,8 +104,13 @@ func ParseServer(merged map[string]string) (Server, error) {
 		TLSServerCAFile:  r.get(keyTLSServerCA).text,
 		Lease:            time.Duration(r.get(keyLease).number),
 		BalanceEvery:     time.Duration(r.get(keyBalanceEvery).number),
-		Etcd:             Etcd{CAFile: r.get(keyEtcdCA).text, Compact: r.get(keyEtcdCompact).truth},
-		S3:               S3{Endpoint: r.get(keyS3Endpoint).text, Region: r.get(keyS3Region).text, CAFile: r.get(keyS3CA).text},
+		StandbyDown:      time.Duration(r.get(keyStandbyDown).number),
+		Copy: Copy{
+			BytesPerSecond: r.get(keyCopyRate).number, LogBytes: r.get(keyCopyLog).number,
+			Idle: time.Duration(r.get(keyCopyIdle).number), Keep: time.Duration(r.get(keyCopyKeep).number),
+		},
+		Etcd: Etcd{CAFile: r.get(keyEtcdCA).text, Compact: r.get(keyEtcdCompact).truth},
+		S3:   S3{Endpoint: r.get(keyS3Endpoint).text, Region: r.get(keyS3Region).text, CAFile: r.get(keyS3CA).text},
 	}
 	s.Etcd.CertFile, s.Etcd.KeyFile = r.pair(keyEtcdCert, keyEtcdKey)
 	s.Etcd.User, s.Etcd.Password = r.pair(keyEtcdUser, keyEtcdPassword)

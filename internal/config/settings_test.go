@@ -18,6 +18,7 @@ func TestParseServer(t *testing.T) {
 		MincWorkers: 4, MajcWorkers: 2, BlockCacheBytes: 64 << 20, MaxOpenFiles: 1000, MaxFrameBytes: 16 << 20,
 		MaxConnections: 10000, MaxScanners: 10000, MaxWriters: 10000, SessionIdle: 10 * time.Minute,
 		MaxScanRanges: 1000000, SharedSecretUser: "root", Lease: 5 * time.Second, BalanceEvery: 5 * time.Second,
+		StandbyDown: 5 * time.Minute, Copy: Copy{BytesPerSecond: 256 << 20, LogBytes: 1 << 30, Idle: time.Minute, Keep: 15 * time.Minute},
 		Etcd: Etcd{Compact: true}, S3: S3{Region: "us-east-1"},
 	})
 
@@ -35,10 +36,13 @@ func TestParseServer(t *testing.T) {
 		"instance.etcd.tls.cert.file": "ec", "instance.etcd.tls.key.file": "ek", "instance.etcd.user": "eu",
 		"instance.etcd.password": "ep", "instance.etcd.compact": "false", "instance.s3.endpoint": "http://127.0.0.1:1/", "instance.s3.region": "r",
 		"instance.s3.access.key": "a", "instance.s3.secret.key": "s", "instance.s3.ca.file": "s3ca",
+		"manager.standby.down.time": "5s", "tserver.copy.rate.max": "0", "tserver.copy.log.max": "2K",
+		"tserver.copy.idle.timeout": "6s", "tserver.copy.keep.time": "7s",
 	}))
 	wantError(t, "all set", err, "")
 	wantEqual(t, "all set", got, Server{
 		MemoryBytes: 64 << 10, LogSegmentBytes: 4 << 10, LogVolume: "/log", Volumes: []string{"/a", "file:///b"},
+		StandbyDown: 5 * time.Second, Copy: Copy{LogBytes: 2 << 10, Idle: 6 * time.Second, Keep: 7 * time.Second},
 		HoldTimeout: 50 * time.Millisecond, StallTimeout: time.Second, ScanStallTimeout: 2 * time.Second,
 		OperationWait: 3 * time.Second, MincWorkers: 1, MajcWorkers: 3, MaxOpenFiles: 5, MaxFrameBytes: 1 << 10,
 		MaxConnections: 6, MaxScanners: 7, MaxWriters: 8, SessionIdle: 4 * time.Second, MaxScanRanges: 9,

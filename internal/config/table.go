@@ -19,6 +19,7 @@ type Table struct {
 	MaxFiles        int
 	IdleFlush       time.Duration
 	SpillQuotaBytes int64
+	Standbys        int
 	ScanBatchBytes  int
 	BlockBytes      int
 	Uncompressed    bool
@@ -53,6 +54,7 @@ func ParseTable(merged map[string]string) (Table, error) {
 		MaxFiles:        int(r.get(keyMaxFiles).number),
 		IdleFlush:       time.Duration(r.get(keyIdleFlush).number),
 		SpillQuotaBytes: r.get(keySpillQuota).number,
+		Standbys:        int(r.get(keyStandbyCount).number),
 		ScanBatchBytes:  int(r.get(keyScanBatch).number),
 		BlockBytes:      int(r.get(keyBlockSize).number),
 		Uncompressed:    r.get(keyCodec).text == "none",

@@ -26,7 +26,7 @@ const (
 )
 
 var (
-	sortedFileName = regexp.MustCompile(`^(` + filesDir + `|` + spillsDir + `)/\w[\w.-]*$`)
+	sortedFileName = regexp.MustCompile(`^(` + filesDir + `|` + spillsDir + `|` + catalog.CopiesDir + `)/\w[\w.-]*$`)
 	logFileName    = regexp.MustCompile(`^` + logsDir + `/(\w[\w-]*)/\w[\w.]*$`)
 )
 

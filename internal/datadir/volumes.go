@@ -128,9 +128,9 @@ func (vs *Volumes) OfLog(id catalog.RunID) (*Volume, error) {
 	return v, nil
 }
 
-// Files lists the volume's sorted files and spills.
+// Files lists the volume's sorted files, spills and copies.
 func (v *Volume) Files(ctx context.Context) (names []string, err error) {
-	for _, dir := range []string{filesDir, spillsDir} {
+	for _, dir := range []string{filesDir, spillsDir, catalog.CopiesDir} {
 		objects, err := v.List(ctx, dir)
 		if err != nil {
 			return nil, err

@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync/atomic"
 
+	"tabletd/internal/guard"
 	"tabletd/volume"
 )
 
@@ -32,12 +33,13 @@ const (
 	ReadDir
 	Lock
 	Space
+	Link
 )
 
 var kindNames = map[Kind]string{
 	Open: "open", Create: "create", Read: "read", Write: "write", Sync: "sync", Size: "size", Close: "close",
 	SyncDir: "syncdir", Rename: "rename", Remove: "remove", MkdirAll: "mkdirall", ReadDir: "readdir",
-	Lock: "lock", Space: "space",
+	Lock: "lock", Space: "space", Link: "link",
 }
 
 func (k Kind) String() string { return kindNames[k] }
@@ -45,7 +47,7 @@ func (k Kind) String() string { return kindNames[k] }
 // Mutates reports whether the operation can change what is on the disk.
 func (k Kind) Mutates() bool {
 	switch k {
-	case Create, Write, Sync, SyncDir, Rename, Remove, MkdirAll, Lock:
+	case Create, Write, Sync, SyncDir, Rename, Remove, MkdirAll, Lock, Link:
 		return true
 	default:
 		return false
@@ -55,7 +57,7 @@ func (k Kind) Mutates() bool {
 // Op is an operation about to run.
 type Op struct {
 	Kind Kind
-	Path string // for a Rename, the new path
+	Path string // for a Rename or a Link, the new path
 }
 
 // Fault says how an operation goes wrong. The zero value lets it run.
@@ -165,6 +167,11 @@ func (f *FS) OpenFile(path string, flag int) (volume.File, error) {
 // Rename implements [volume.FS].
 func (f *FS) Rename(oldPath, newPath string) error {
 	return f.plan(Rename, newPath).run(func() error { return f.inner.Rename(oldPath, newPath) })
+}
+
+// Link makes a hard link, if the file system that it wraps can.
+func (f *FS) Link(oldPath, newPath string) error {
+	return f.plan(Link, newPath).run(func() error { return guard.Link(f.inner, oldPath, newPath) })
 }
 
 // Remove implements [volume.FS].

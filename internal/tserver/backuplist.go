@@ -48,6 +48,8 @@ func (s *Server) listPieces(ctx context.Context, snapshot *catalog.Snapshot, cop
 		}
 	}
 	slices.SortFunc(files, func(a, b Piece) int { return cmp.Compare(a.Name, b.Name) })
+	// Servers that have copies of one file have it by one name.
+	files = slices.CompactFunc(files, func(a, b Piece) bool { return a.Name == b.Name })
 	export := snapshot.Export()
 	return slices.Concat(logs, []Piece{{Name: datadir.CatalogExportName, Size: int64(len(export)), contents: export}}, files), nil
 }

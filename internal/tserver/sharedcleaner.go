@@ -79,7 +79,7 @@ func (c *cleaner) passShared(ctx context.Context) error {
 	p := &sharedPass{cleaner: c, usage: usage, unused: map[catalog.File]bool{}}
 	for _, files := range usage.Candidates {
 		for _, file := range files {
-			if !usage.Files[file] && p.cleans(file.Volume) {
+			if !usage.Files[file] && p.cleans(file.Volume) && !p.pooled(file) {
 				p.unused[file] = true
 			}
 		}
@@ -104,6 +104,12 @@ func (p *sharedPass) note(err error) {
 func (p *sharedPass) cleans(id catalog.VolumeID) bool {
 	v, err := p.server.volumes.Get(id)
 	return err == nil && (!v.Shared || p.server.catalog.Manages())
+}
+
+// pooled reports whether a file is for the keeper of standbys to remove, which may
+// take it up again.
+func (p *sharedPass) pooled(file catalog.File) bool {
+	return file.IsCopy() && file.Volume == p.server.home()
 }
 
 func (p *sharedPass) ended(id catalog.RunID) bool {
@@ -185,7 +191,7 @@ func (p *sharedPass) listOrphans(ctx context.Context, id catalog.VolumeID) error
 		return err
 	}
 	for _, name := range names {
-		if file := (catalog.File{Volume: id, Name: name}); p.ended(datadir.WriterOf(name)) && !p.usage.Files[file] {
+		if file := (catalog.File{Volume: id, Name: name}); p.ended(datadir.WriterOf(name)) && !p.usage.Files[file] && !p.pooled(file) {
 			p.unused[file] = true
 		}
 	}

@@ -108,7 +108,7 @@ func (c *Copy) Release() {
 	defer l.mu.Unlock()
 	l.mu.copies = slices.DeleteFunc(l.mu.copies, func(other *Copy) bool { return other == c })
 	for _, s := range c.segments {
-		if !slices.Contains(l.mu.segments, s) && !l.copiedLocked(s) {
+		if !slices.Contains(l.keptLocked(), s) && !l.copiedLocked(s) {
 			l.mu.garbage = append(l.mu.garbage, s)
 		}
 	}

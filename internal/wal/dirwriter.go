@@ -94,6 +94,7 @@ func (w *dirWriter) sync() error {
 func (w *dirWriter) noteSynced() {
 	l := w.log
 	l.syncs.Add(1)
+	w.seg.live.synced.Store(w.seg.synced)
 	if err := w.rangeFile.setWatermark(w.seg.number, w.seg.synced); err != nil {
 		l.noteFailure("cannot write the log's watermark", err) // the records are safe without it
 	} else if !l.watermarkDirty.Swap(true) {
@@ -124,6 +125,7 @@ func (w *dirWriter) roll() error {
 	}
 	w.seg.close()
 	next.live = &liveSegment{number: next.number}
+	next.live.synced.Store(next.synced)
 	w.seg = next
 	carried := len(w.carry)
 	w.countLive(int64(carried))

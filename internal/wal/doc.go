@@ -14,7 +14,7 @@
 //     of them is a torn tail (L4).
 //   - A segment joins the live range only once it and its name are durable, and
 //     its file is reused or removed only once both slots of the range exclude it
-//     and no [Copy] has it.
+//     and no [Copy] or [Anchor] has it.
 //   - A segment is never written or synced after a failure. Its successor cuts
 //     it at its last good sync, and holds the acknowledged records past the cut
 //     before it joins the live range.

@@ -86,20 +86,26 @@ func (l *Log) releaseSegments() bool {
 	defer l.mu.Unlock()
 	l.mu.segments = slices.Delete(l.mu.segments, 0, len(segments))
 	for _, s := range segments {
-		bytes := s.recordBytes.Load()
-		l.liveBytes.Add(-bytes)
-		if l.copiedLocked(s) {
-			continue // the last copy to let go of it discards it
-		}
-		// Another server may have the file of a shared log open.
-		if !l.shared && len(l.mu.spares) < maxSpares && !s.abandoned.Load() && blockBytes+bytes <= l.opts.SegmentBytes {
-			l.mu.spares = append(l.mu.spares, s)
+		if l.liveBytes.Add(-s.recordBytes.Load()); l.anchoredLocked(s) {
+			l.mu.retired = append(l.mu.retired, s)
 		} else {
-			l.mu.garbage = append(l.mu.garbage, s)
+			l.letGoLocked(s)
 		}
 	}
 	l.oldest.Store(last.number + 1)
 	return true
+}
+
+// letGoLocked has the file of a released segment reused or removed.
+func (l *Log) letGoLocked(s *liveSegment) {
+	switch {
+	case l.copiedLocked(s): // the last copy to let go of it discards it
+	// Another server may have the file of a shared log open.
+	case !l.shared && len(l.mu.spares) < maxSpares && !s.abandoned.Load() && blockBytes+s.recordBytes.Load() <= l.opts.SegmentBytes:
+		l.mu.spares = append(l.mu.spares, s)
+	default:
+		l.mu.garbage = append(l.mu.garbage, s)
+	}
 }
 
 // removeGarbage reports whether all of it is gone.

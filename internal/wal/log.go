@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"tabletd/cell"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -61,6 +62,7 @@ type Log struct {
 	fenced atomic.Bool
 
 	wakeWriter, wakeJanitor chan struct{}
+	committed               signal.Broadcast
 	watermarkDirty          atomic.Bool
 	done                    chan struct{} // closed when both goroutines have ended
 	closeErr                error         // set before done is closed
@@ -77,6 +79,8 @@ type Log struct {
 		spares     []*liveSegment // released segments whose files wait to be reused
 		garbage    []*liveSegment // released segments whose files wait to be removed
 		copies     []*Copy        // each keeps its released segments out of both lists
+		anchored   map[uint64]int // how many [Anchor]s each segment has
+		retired    []*liveSegment // released segments that those keep out of both lists, in order
 		broken     error          // why the writer has no segment to write to
 		closing    bool
 		warnedAt   time.Time
@@ -88,8 +92,9 @@ type liveSegment struct {
 	number      uint64
 	anchors     atomic.Int64
 	recordBytes atomic.Int64
-	abandoned   atomic.Bool // after a failure: its file must not be reused
-	published   atomic.Bool // every reader takes it for part of the log
+	synced      atomic.Int64 // the offset up to which it can be read while the log runs
+	abandoned   atomic.Bool  // after a failure: its file must not be reused
+	published   atomic.Bool  // every reader takes it for part of the log
 
 	// A log in objects has these. Log.mu guards the sizes.
 	firstSlot   uint64

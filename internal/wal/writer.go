@@ -110,6 +110,7 @@ func (w *writer) finish(g *group) {
 	l.mu.Unlock()
 	g.records, g.logLevel = nil, nil // entries keep the group for as long as they live
 	close(g.done)
+	l.committed.Notify()
 }
 
 func reusable(buffer []byte) []byte {
