@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -101,7 +100,12 @@ func (l *Log) AnchoredBytes() (bytes int64) {
 }
 
 func (l *Log) anchoredLocked(s *liveSegment) bool {
-	return len(l.mu.anchored) > 0 && s.number >= slices.Min(slices.Collect(maps.Keys(l.mu.anchored)))
+	for number := range l.mu.anchored {
+		if number <= s.number {
+			return true
+		}
+	}
+	return false
 }
 
 func (l *Log) unanchorLocked(segment uint64) {
@@ -142,6 +146,9 @@ func (l *Log) Read(ctx context.Context, from, to Position, fn func(at Position, 
 	l.mu.Lock()
 	kept := l.keptLocked()
 	l.mu.Unlock()
+	if from.Compare(to) < 0 && (len(kept) == 0 || from.Segment < kept[0].number) {
+		return from, fmt.Errorf("segment %d of log %s is no longer kept", from.Segment, l.name)
+	}
 	w := l.medium.(*dirWriter)
 	for _, s := range kept {
 		if s.number < from.Segment || s.number > to.Segment {

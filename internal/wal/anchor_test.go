@@ -2,6 +2,7 @@ package wal
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -32,7 +33,7 @@ func TestAnAnchorKeepsReleasedSegmentsReadableAndNoMore(t *testing.T) {
 			put(t, l, atSync, payload(i, 100)).Release()
 		}
 		synctest.Wait()
-		if stats := l.Stats(); stats.Oldest != stats.Current || anchor.HeldBytes()+stats.LiveBytes != 40*(100+recordHeaderBytes) {
+		if stats := l.Stats(); stats.Oldest != stats.Current || anchor.HeldBytes()+stats.LiveBytes != int64(len(strings.Join(want, ""))+len(want)*recordHeaderBytes) {
 			t.Fatalf("the anchor holds %d bytes, beside %+v", anchor.HeldBytes(), stats)
 		}
 		backup := beginCopy(t, l)
@@ -53,6 +54,9 @@ func TestAnAnchorKeepsReleasedSegmentsReadableAndNoMore(t *testing.T) {
 		synctest.Wait()
 		if files := segmentFiles(t, disk); files > 1+maxSpares || l.AnchoredBytes() != 0 {
 			t.Errorf("%d files and %d bytes are left", files, l.AnchoredBytes())
+		}
+		if _, err := l.Read(t.Context(), StartOf(1), l.Head(), func(Position, []byte) bool { return true }); err == nil {
+			t.Error("a read passed over segments that are gone")
 		}
 	})
 }
