@@ -21,32 +21,56 @@ type reducer interface {
 // combiner turns the versions of a cell, down to a delete marker, into one entry.
 type combiner struct {
 	reader
-	reducer    reducer
-	all, lossy bool
-	columns    columnMap[struct{}]
+	reducer reducer
+	lossy   bool
+	columns combinedColumns
 
 	wanted      cell.Range
 	early, late bool // the source was sought beyond that end of the wanted range
 	result      cell.Entry
 }
 
+// combinedColumns are those that a combiner's options select.
+type combinedColumns struct {
+	all    bool
+	listed columnMap[struct{}]
+}
+
+func readCombinedColumns(o *optionReader) (c combinedColumns) {
+	if c.all = o.boolean("all", false); c.all {
+		return c
+	}
+	if o.values["columns"] == "" {
+		o.fail("columns", errors.New("it is required, unless all is true"))
+	}
+	for column := range strings.SplitSeq(o.values["columns"], ",") {
+		if err := c.listed.add(column, struct{}{}); err != nil {
+			o.fail("columns", err)
+		}
+	}
+	return c
+}
+
+// has is false for a delete marker.
+func (c *combinedColumns) has(k *cell.Key) bool {
+	if k.Deleted || c.all {
+		return !k.Deleted
+	}
+	_, listed := c.listed.find(k)
+	return listed
+}
+
+func skipsCombining(o *optionReader, env Env) bool {
+	return env.Scope == Majc && !env.FullMajc && o.boolean("reduceOnFullCompactionOnly", false)
+}
+
 // combinerOf returns the factory of a combiner whose reducer newReducer makes.
 func combinerOf(newReducer func(*optionReader) reducer) Factory {
 	return func(source Iterator, options map[string]string, env Env) (Iterator, error) {
 		o := optionReader{values: options}
-		c := &combiner{reader: reader{source: source}, all: o.boolean("all", false), lossy: o.boolean("lossy", false)}
-		if !c.all {
-			if options["columns"] == "" {
-				o.fail("columns", errors.New("it is required, unless all is true"))
-			}
-			for column := range strings.SplitSeq(options["columns"], ",") {
-				if err := c.columns.add(column, struct{}{}); err != nil {
-					o.fail("columns", err)
-				}
-			}
-		}
+		c := &combiner{reader: reader{source: source}, columns: readCombinedColumns(&o), lossy: o.boolean("lossy", false)}
 		c.reducer = newReducer(&o)
-		if env.Scope == Majc && !env.FullMajc && o.boolean("reduceOnFullCompactionOnly", false) {
+		if skipsCombining(&o, env) {
 			return source, o.err
 		}
 		return c, o.err
@@ -67,21 +91,13 @@ func (c *combiner) Next() (*cell.Entry, error) {
 			return nil, err
 		}
 		c.early = c.early && c.wanted.BeforeStart(&e.Key)
-		if c.combines(&e.Key) {
+		if c.columns.has(&e.Key) {
 			e, err = c.combine(e)
 		}
 		if !c.early || err != nil {
 			return e, err
 		}
 	}
-}
-
-func (c *combiner) combines(k *cell.Key) bool {
-	if k.Deleted || c.all {
-		return !k.Deleted
-	}
-	_, listed := c.columns.find(k)
-	return listed
 }
 
 // combine consumes e and its older versions. It decodes nothing if the result

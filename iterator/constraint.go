@@ -3,12 +3,14 @@ package iterator
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"tabletd/cell"
 	"tabletd/internal/visibility"
+	"tabletd/internal/wasm/abi"
 )
 
 const constraintPrefix = "table.constraint."
@@ -35,16 +37,22 @@ type Violation struct {
 }
 
 // Constraints are those of one table. They are safe for concurrent use.
-type Constraints struct{ list []namedConstraint }
+type Constraints struct {
+	list []namedConstraint
+	// registry is set if some are in modules, which loader then finds at each use.
+	registry *Registry
+	loader   loader
+}
 
 type namedConstraint struct {
-	class string
-	check Constraint
+	property, class string
+	check           Constraint // nil for one in a module
 }
 
 // Constraints loads the classes in a table's table.constraint.<n> properties. The
 // table's context is needed only for the classes that are in it. If a class
-// cannot be loaded the error is an [*Error].
+// cannot be loaded the error is an [*Error]. It never waits: classes in WebAssembly
+// modules are looked for only by [Constraints.CheckAll].
 func (r *Registry) Constraints(properties map[string]string) (*Constraints, error) {
 	var keys []string
 	for key := range properties {
@@ -60,11 +68,13 @@ func (r *Registry) Constraints(properties map[string]string) (*Constraints, erro
 	loaded := new(Constraints)
 	for _, key := range keys {
 		name := strings.TrimSpace(properties[key])
-		c, _ := loader.find(name)
-		if c.constraint == nil {
+		c, found := loader.find(name)
+		if !found && loader.classpath != "" {
+			loaded.registry, loaded.loader = r, loader
+		} else if c.constraint == nil {
 			return nil, loader.missing("a constraint", key, "", name)
 		}
-		loaded.list = append(loaded.list, namedConstraint{name, c.constraint})
+		loaded.list = append(loaded.list, namedConstraint{key, name, c.constraint})
 	}
 	return loaded, nil
 }
@@ -82,7 +92,57 @@ func (c *Constraints) Check(m *cell.Mutation, env ConstraintEnv) []Violation {
 	return all
 }
 
+// CheckAll is Check for each of the mutations, and also runs the constraints that
+// are in modules. The result is nil if all may be written, and otherwise has an
+// element for each. If a class cannot be loaded the error is an [*Error], even with
+// no mutations.
+func (c *Constraints) CheckAll(ctx context.Context, mutations []cell.Mutation, env ConstraintEnv) ([][]Violation, error) {
+	guests, err := c.guests(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var all [][]Violation
+	for _, constraint := range c.list {
+		refuse := func(i int, v Violation) {
+			if all == nil {
+				all = make([][]Violation, len(mutations))
+			}
+			v.Class = constraint.class
+			all[i] = append(all[i], v)
+		}
+		if constraint.check == nil {
+			askGuest(ctx, guests[constraint.class].guest, mutations, env, refuse)
+			continue
+		}
+		for i := range mutations {
+			for _, v := range constraint.run(&mutations[i], env) {
+				refuse(i, v)
+			}
+		}
+	}
+	return all, nil
+}
+
+// guests returns the context's classes, if they include all that are needed of it.
+func (c *Constraints) guests(ctx context.Context) (map[string]class, error) {
+	if c.registry == nil {
+		return nil, nil
+	}
+	loader := c.registry.withModules(ctx, c.loader)
+	c.registry.mu.RLock()
+	defer c.registry.mu.RUnlock()
+	for _, wanted := range c.list {
+		if found := loader.context[wanted.class].guest; wanted.check == nil && (found == nil || found.Kind != abi.Constraint) {
+			return nil, loader.missing("a constraint", wanted.property, "", wanted.class)
+		}
+	}
+	return loader.context, nil
+}
+
 func (c namedConstraint) run(m *cell.Mutation, env ConstraintEnv) (violations []Violation) {
+	if c.check == nil {
+		return violation(-1, "the constraint is in a module, and only CheckAll runs those")
+	}
 	defer func() {
 		if value := recover(); value != nil {
 			violations = violation(-1, fmt.Sprintf("the constraint panicked: %v", value))

@@ -9,6 +9,8 @@
 //     source is passed on as it is, and so is its panic.
 //   - A compaction never runs in another context than the one configured (M5).
 //   - The error text of a built-in class holds no key and no value.
+//   - A class in a WebAssembly module never sees or makes a delete marker, and its
+//     output is checked before any of it is passed on.
 //
 // The registry's locks are never nested, nor held while an iterator, factory or
 // constraint runs.

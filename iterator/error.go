@@ -1,10 +1,12 @@
 package iterator
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
 	"tabletd/cell"
+	"tabletd/internal/wasm/abi"
 )
 
 // Error is a failure to load or run an iterator, or to load a constraint.
@@ -40,6 +42,9 @@ func (e *Error) Error() string { return e.describe(fmt.Sprint(e.Err)) }
 func (e *Error) Redacted() string {
 	if e.loggable {
 		return e.Error()
+	}
+	if guest, ok := errors.AsType[*abi.Failure](e.Err); ok {
+		return e.describe(guest.Redacted())
 	}
 	return e.describe("(text withheld: it may quote cells)")
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"tabletd/internal/wasm/abi"
 )
 
 const (
@@ -23,7 +25,9 @@ type Context struct {
 type class struct {
 	factory    Factory
 	constraint Constraint
-	builtin    bool
+	// guest is set for a class in a module.
+	guest   *abi.Class
+	builtin bool
 	// supertypes are the Java types, beyond the basic interface, that the class
 	// has in Accumulo.
 	supertypes []string
@@ -162,12 +166,15 @@ func (r *Registry) Has(context, class, asType string) bool {
 	return slices.Contains(c.supertypes, asType)
 }
 
-// loader is one table's view of the registry, valid while the lock is held.
+// loader is one table's view of the registry. Its own classes are read under the lock.
 type loader struct {
 	contextName string
 	property    string // the one that named the context
 	own         map[string]class
-	context     map[string]class // nil if there is none or it is unknown
+	context     map[string]class // nil if there is none, or it is unknown or not loaded
+	// classpath lists the modules of a context that is declared and not registered.
+	classpath  string
+	modulesErr error
 }
 
 func (r *Registry) loaderLocked(context string) loader {
@@ -180,7 +187,9 @@ func (r *Registry) tableLoaderLocked(properties map[string]string) loader {
 		property = oldContextProperty
 	}
 	l := r.loaderLocked(properties[property])
-	l.property = property
+	if l.property = property; l.contextName != "" && l.context == nil {
+		l.classpath = properties[classpathPrefix+l.contextName]
+	}
 	return l
 }
 
@@ -188,8 +197,10 @@ func (l loader) contextErr() error {
 	if l.contextName == "" || l.context != nil {
 		return nil
 	}
-	return fmt.Errorf("unknown class loader context %q: contexts are registered by the program that embeds the server, "+
-		"and jars cannot be loaded", l.contextName)
+	if l.modulesErr != nil {
+		return fmt.Errorf("class loader context %q cannot be loaded: %w", l.contextName, l.modulesErr)
+	}
+	return fmt.Errorf("unknown class loader context %q: list its WebAssembly modules in %sNAME", l.contextName, classpathPrefix)
 }
 
 func (l loader) find(name string) (class, bool) {

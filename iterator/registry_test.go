@@ -37,7 +37,7 @@ func TestContexts(t *testing.T) {
 				if _, err := r.Build(Env{Scope: scope}, properties, nil, new(table).source); err != nil {
 					if got = badClass; asError(t, err).Context {
 						got = badContext
-						wantError(t, err, property, `"unknown"`, "jars cannot be loaded")
+						wantError(t, err, property, `"unknown"`, "general.vfs.context.classpath.NAME")
 					}
 				}
 				if got != want {
@@ -50,7 +50,7 @@ func TestContexts(t *testing.T) {
 	must(t, err)
 	must(t, r.CheckContext(""))
 	must(t, r.CheckContext("empty"))
-	wantError(t, r.CheckContext("unknown"), "registered by the program that embeds")
+	wantError(t, r.CheckContext("unknown"), "list its WebAssembly modules")
 }
 
 func TestRegistration(t *testing.T) {

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"runtime/debug"
+	"slices"
 
 	"tabletd/cell"
+	"tabletd/internal/wasm/abi"
 )
 
 // maxForks limits the copies of the source that one stack makes. Each may hold
@@ -26,8 +28,9 @@ type layer struct {
 // each [Env.Fork]. Build reads no entry, so it also serves as a dry run.
 //
 // Properties is the table's merged configuration; only keys that start with
-// "table." matter. A compaction needs the table's context to resolve; a scan
-// needs it only for the classes that are in it.
+// "table." or "general.vfs.context.classpath." matter.
+// A compaction needs the table's context to resolve; a scan needs it only for the
+// classes that are in it.
 //
 // Errors and panics of source, and of the iterators it returns, come through as
 // they are. Every other failure, here or in the stack, is an [*Error]. A stack
@@ -38,14 +41,14 @@ func (r *Registry) Build(env Env, properties map[string]string, extra []Setting,
 		return nil, err
 	}
 	r.faults.keepOnly(env.TableID, env.Scope, layers)
-	if err := r.load(layers, properties, env.Scope); err != nil {
+	if env.Context == nil {
+		env.Context = context.Background()
+	}
+	if err := r.load(env.Context, layers, properties, env.Scope); err != nil {
 		return nil, err
 	}
 	if len(layers) == 0 {
 		return source()
-	}
-	if env.Context == nil {
-		env.Context = context.Background()
 	}
 	s := &stack{env: env, layers: layers, newSource: source}
 	s.running = &s.caller
@@ -56,10 +59,20 @@ func (r *Registry) Build(env Env, properties map[string]string, extra []Setting,
 }
 
 // load finds each layer's class.
-func (r *Registry) load(layers []layer, properties map[string]string, scope Scope) error {
+func (r *Registry) load(ctx context.Context, layers []layer, properties map[string]string, scope Scope) error {
+	r.mu.RLock()
+	loader := r.tableLoaderLocked(properties)
+	needsModules := loader.classpath != "" && (scope != Scan || slices.ContainsFunc(layers, func(l layer) bool {
+		_, found := loader.find(l.Class)
+		return !found
+	}))
+	r.mu.RUnlock()
+	if needsModules {
+		loader = r.withModules(ctx, loader)
+	}
+
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	loader := r.tableLoaderLocked(properties)
 	if scope != Scan {
 		if err := loader.contextErr(); err != nil {
 			return &Error{Context: true, Property: loader.property, Err: err, loggable: true}
@@ -189,7 +202,7 @@ func (s *stack) instantiate(below int, l *link) (Iterator, error) {
 		return nil, err
 	case it == nil:
 		return nil, ownError("the factory returned no iterator and no error")
-	case !l.layer.class.builtin && env.Scope != Scan:
+	case !l.layer.class.builtin && l.layer.class.guest == nil && env.Scope != Scan:
 		return &orderCheck{inner: it}, nil
 	}
 	return it, nil
@@ -276,6 +289,11 @@ func (l *link) blame(err error) *Error {
 	_, own := e.Err.(ownError) //nolint:errorlint // what wraps it could add any text
 	beforeAnyRead := l.inner == nil && !l.sought && l.lastRead == nil
 	e.loggable = l.layer.class.builtin || own || beforeAnyRead
+	if l.layer.class.guest != nil {
+		// Even before any read a guest may know cells, from its instance's earlier calls.
+		failure, ok := errors.AsType[*abi.Failure](e.Err)
+		e.loggable = !ok || failure.Said == ""
+	}
 	return e
 }
 

@@ -35,6 +35,8 @@ func servedMetrics(t *testing.T) map[string]string {
 	check(err)
 	defer func() { check(client.Close()) }()
 	check(client.Proxy.CreateTable(t.Context(), client.Credential, "t", true, proxy.TimeType_MILLIS))
+	check(client.Proxy.SetProperty(t.Context(), client.Credential, "general.vfs.context.classpath.c", t.TempDir()+"/absent.wasm"))
+	check(client.Proxy.SetTableProperty(t.Context(), client.Credential, "t", "table.class.loader.context", "c"))
 	_, err = client.Admin.Tablets(t.Context(), client.Credential, "t") // the call before it is counted by now
 	check(err)
 

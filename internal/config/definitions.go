@@ -118,7 +118,7 @@ var definitions = []*definition{
 	{key: prefixGroup, typ: textType, scope: tableScope,
 		effect: "The families of the locality group with this name."},
 	{key: keyContext, older: "table.classpath.context", typ: textType, scope: tableScope,
-		effect: "The context, registered by the embedding program, in which the table's iterator and constraint classes are found."},
+		effect: "The [context](iterators.md#contexts) in which the table's iterator and constraint classes are found."},
 	{key: "table.iterator.scan.", typ: textType, scope: tableScope,
 		effect: "An iterator for scans: `NAME` is `PRIORITY,CLASS`, and `NAME.opt.KEY` an option."},
 	{key: "table.iterator.minc.", typ: textType, scope: tableScope,
@@ -176,7 +176,13 @@ var definitions = []*definition{
 	{key: "general.custom.", typ: textType, scope: systemScope,
 		effect: "Free for applications. Volume choosers read `volume.chooser.SCOPE`, `volume.preferred.SCOPE` and `spaceaware.volume.chooser.recompute.interval` here."},
 	{key: prefixContext, typ: textType, scope: systemScope,
-		why: "no jar is loaded, and a context exists only if the embedding program registers it"},
+		effect: "The [WebAssembly modules](writing-iterators.md) of the context with this name: absolute paths or `file:` URIs, separated by commas. Jars cannot be loaded."},
+	{key: keyWasmMemory, typ: bytesType, initial: "128M", scope: systemScope, limits: span{mib, 2047 * mib},
+		effect: "The memory of one instance of a module. A quarter of it is the largest row or cell that a guest is given."},
+	{key: keyWasmTotalMemory, typ: memoryType, initial: "1G", scope: systemScope, limits: span{mib, 16384 * gib},
+		effect: "The memory of all instances. One table may have half."},
+	{key: keyWasmTimeout, typ: durationType, initial: "5s", scope: systemScope, limits: span{millisecond, day},
+		effect: "How long a guest may take over one batch."},
 
 	// The server, in the site file only.
 	{key: keyVolumes, typ: textType, scope: siteScope,

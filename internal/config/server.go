@@ -49,6 +49,7 @@ type Server struct {
 	Copy         Copy
 	Etcd         Etcd
 	S3           S3
+	Wasm         Wasm
 }
 
 // Copy is the limits of tablet copies.
@@ -112,6 +113,7 @@ func ParseServer(merged map[string]string) (Server, error) {
 		Etcd: Etcd{CAFile: r.get(keyEtcdCA).text, Compact: r.get(keyEtcdCompact).truth},
 		S3:   S3{Endpoint: r.get(keyS3Endpoint).text, Region: r.get(keyS3Region).text, CAFile: r.get(keyS3CA).text},
 	}
+	s.Wasm = r.wasm()
 	s.Etcd.CertFile, s.Etcd.KeyFile = r.pair(keyEtcdCert, keyEtcdKey)
 	s.Etcd.User, s.Etcd.Password = r.pair(keyEtcdUser, keyEtcdPassword)
 	s.S3.AccessKey, s.S3.SecretKey = r.pair(keyS3AccessKey, keyS3SecretKey)

@@ -17,7 +17,8 @@ func TestParseServer(t *testing.T) {
 		StallTimeout: 2 * time.Minute, ScanStallTimeout: 2 * time.Minute, OperationWait: 5 * time.Minute,
 		MincWorkers: 4, MajcWorkers: 2, BlockCacheBytes: 64 << 20, MaxOpenFiles: 1000, MaxFrameBytes: 16 << 20,
 		MaxConnections: 10000, MaxScanners: 10000, MaxWriters: 10000, SessionIdle: 10 * time.Minute,
-		MaxScanRanges: 1000000, SharedSecretUser: "root", Lease: 5 * time.Second, BalanceEvery: 5 * time.Second,
+		MaxScanRanges: 1000000, Wasm: Wasm{128 * mib, gib, 5 * time.Second},
+		SharedSecretUser: "root", Lease: 5 * time.Second, BalanceEvery: 5 * time.Second,
 		StandbyDown: 5 * time.Minute, Copy: Copy{BytesPerSecond: 256 << 20, LogBytes: 1 << 30, Idle: time.Minute, Keep: 15 * time.Minute},
 		Etcd: Etcd{Compact: true}, S3: S3{Region: "us-east-1"},
 	})
@@ -38,6 +39,7 @@ func TestParseServer(t *testing.T) {
 		"instance.s3.access.key": "a", "instance.s3.secret.key": "s", "instance.s3.ca.file": "s3ca",
 		"manager.standby.down.time": "5s", "tserver.copy.rate.max": "0", "tserver.copy.log.max": "2K",
 		"tserver.copy.idle.timeout": "6s", "tserver.copy.keep.time": "7s",
+		"tserver.wasm.memory.max": "2M", "tserver.wasm.memory.total.max": "3M", "tserver.wasm.call.timeout": "8s",
 	}))
 	wantError(t, "all set", err, "")
 	wantEqual(t, "all set", got, Server{
@@ -46,6 +48,7 @@ func TestParseServer(t *testing.T) {
 		HoldTimeout: 50 * time.Millisecond, StallTimeout: time.Second, ScanStallTimeout: 2 * time.Second,
 		OperationWait: 3 * time.Second, MincWorkers: 1, MajcWorkers: 3, MaxOpenFiles: 5, MaxFrameBytes: 1 << 10,
 		MaxConnections: 6, MaxScanners: 7, MaxWriters: 8, SessionIdle: 4 * time.Second, MaxScanRanges: 9,
+		Wasm:             Wasm{2 * mib, 3 * mib, 8 * time.Second},
 		SharedSecretUser: "app", TLSCertFile: "c", TLSKeyFile: "k", TLSClientCAFile: "ca", TLSServerCAFile: "sca",
 		Lease: 2 * time.Second, Etcd: Etcd{"eca", "ec", "ek", "eu", "ep", false}, S3: S3{"http://127.0.0.1:1/", "r", "a", "s", "s3ca"},
 	})

@@ -86,6 +86,10 @@ func (m *Manager) checkCompaction(ctx context.Context, p place, request *catalog
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	properties := m.effective(p)
+	ctx, err := m.host.Trial(ctx, properties)
+	if err != nil {
+		return invalid(err)
+	}
 	return invalid(guard.Run(ctx, m.host.Limits().StallTimeout, nil, func() error {
 		env := iterator.Env{Context: ctx, Scope: iterator.Majc, FullMajc: true}
 		_, err := m.registry.Build(env, properties, settings, func() (iterator.Iterator, error) { return noEntries{}, nil })

@@ -53,6 +53,10 @@ func (h *fakeHost) Settings(id catalog.TableID) (*tserver.Settings, error) {
 	return s, nil
 }
 
+func (*fakeHost) Trial(ctx context.Context, _ map[string]string) (context.Context, error) {
+	return ctx, nil
+}
+
 func (h *fakeHost) Check(_ context.Context, properties map[string]string) *minc.Error {
 	if h.onCheck != nil {
 		h.onCheck()

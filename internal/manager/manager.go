@@ -41,6 +41,9 @@ type Host interface {
 	Settings(table catalog.TableID) (*tserver.Settings, error)
 	// Check dry-runs a table's merged properties.
 	Check(ctx context.Context, properties map[string]string) *minc.Error
+	// Trial lets a dry run of iterators use the modules that those properties name.
+	Trial(ctx context.Context, properties map[string]string) (context.Context, error)
+	CanLoad(ctx context.Context, properties map[string]string, class, asType string) bool
 	// Sync returns once hosting has caught up with the catalog. Its error is a
 	// tablet's failure to load.
 	Sync(ctx context.Context, table catalog.TableID) error

@@ -255,7 +255,7 @@ func TestAdmitKeepsOnlyValidMutations(t *testing.T) {
 		return cell.Mutation{Row: []byte(row), Updates: updates}
 	}
 	good, bad := cell.Update{Visibility: []byte("A&B")}, cell.Update{Visibility: []byte("A&")}
-	admitted, err := writer.Admit([]cell.Mutation{
+	admitted, err := writer.Admit(t.Context(), []cell.Mutation{
 		mutation("label", good, bad), mutation("a", good), mutation("empty"), mutation("delete", cell.Update{Delete: true}),
 		mutation(strings.Repeat("r", 1<<19), make([]cell.Update, 300)...), mutation("b", good),
 	})
@@ -265,7 +265,7 @@ func TestAdmitKeepsOnlyValidMutations(t *testing.T) {
 	}
 
 	must(h.AddConstraint(h.ctx, h.root, TableScope("t"), "no.Such"))
-	admitted, err = writer.Admit(admitted)
+	admitted, err = writer.Admit(t.Context(), admitted)
 	if v, ok := errors.AsType[*Violations](err); !ok || v.Kinds[0].Code != -1 || len(admitted) != 0 {
 		t.Errorf("with a class that does not load, %d admitted: %v", len(admitted), err)
 	}

@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -156,10 +157,29 @@ func (m *Manager) validate(p place, change PropertyChange) error {
 			return invalid(err)
 		}
 		if config.IsContextKey(key) && !change.Force {
-			if err := m.registry.CheckContext(change.Set[key]); err != nil {
+			if err := m.checkContext(p, change, change.Set[key]); err != nil {
 				return Invalidf("property %s: %v", key, err)
 			}
 		}
+	}
+	return nil
+}
+
+// checkContext reads no file, since it runs within a change of the catalog.
+func (m *Manager) checkContext(p place, change PropertyChange, name string) error {
+	unregistered := m.registry.CheckContext(name)
+	if unregistered == nil {
+		return nil
+	}
+	system := m.host.SystemProperties(p.meta)
+	if p.namespace == nil {
+		system = change.applyTo(system)
+	}
+	key := config.ClasspathKey(name)
+	if system[key] == "" {
+		return unregistered
+	} else if _, err := config.ParseClasspath(system[key]); err != nil {
+		return fmt.Errorf("class loader context %q cannot be loaded: %w", name, err)
 	}
 	return nil
 }

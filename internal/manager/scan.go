@@ -40,7 +40,7 @@ func (m *Manager) OpenScan(who security.Principal, name string, spec tserver.Sca
 	if spec.Authorizations, err = scanAuthorizations(p.user, spec.Authorizations); err != nil {
 		return nil, err
 	}
-	spec.Table = p.table.ID
+	spec.Table, spec.User = p.table.ID, p.user.Name
 	s := &Scan{manager: m, table: p.use(), spec: spec}
 	if isView(p.table) {
 		s.source = m.scanView(spec)

@@ -196,14 +196,13 @@ func (m *Manager) SetGroups(ctx context.Context, who security.Principal, table s
 }
 
 // CanLoad reports whether a class can be used as a Java type in a scope.
-func (m *Manager) CanLoad(who security.Principal, scope Scope, class, asType string) (bool, error) {
+func (m *Manager) CanLoad(ctx context.Context, who security.Principal, scope Scope, class, asType string) (bool, error) {
 	p, err := scope.find(m.catalog.Meta(), who, needs{})
 	if err != nil {
 		return false, err
 	}
-	contextName := ""
-	if p.namespace != nil {
-		contextName = config.ContextName(m.effective(p))
+	if p.namespace == nil {
+		return m.registry.Has("", class, asType), nil
 	}
-	return m.registry.Has(contextName, class, asType), nil
+	return m.host.CanLoad(ctx, m.effective(p), class, asType), nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"tabletd/cell"
+	"tabletd/internal/catalog"
 	"tabletd/internal/security"
 	"tabletd/internal/tserver"
 	"tabletd/internal/visibility"
@@ -67,7 +68,7 @@ func (w *Writer) Table() string { return w.table.name }
 
 // Admit returns the mutations that may be written, reusing the slice, and why
 // the others may not. Malformed ones are reported before [*Violations].
-func (w *Writer) Admit(mutations []cell.Mutation) (admitted []cell.Mutation, err error) {
+func (w *Writer) Admit(ctx context.Context, mutations []cell.Mutation) (admitted []cell.Mutation, err error) {
 	if len(mutations) == 0 {
 		return nil, nil
 	}
@@ -80,29 +81,39 @@ func (w *Writer) Admit(mutations []cell.Mutation) (admitted []cell.Mutation, err
 		return nil, err
 	}
 	var malformed error
-	var violations *Violations
+	mutations = keep(mutations, func(i int) bool {
+		err := j.checkForm(&mutations[i])
+		if err != nil && malformed == nil {
+			malformed = invalid(err)
+		}
+		return err == nil
+	})
+	found := j.violations(ctx, mutations)
+	if found == nil {
+		return mutations, malformed
+	}
+	violations := new(Violations)
+	mutations = keep(mutations, func(i int) bool {
+		if len(found[i]) > 0 {
+			violations.add(found[i])
+		}
+		return len(found[i]) == 0
+	})
+	return mutations, errors.Join(malformed, violations)
+}
+
+// keep moves the wanted mutations to the front, and returns them.
+func keep(mutations []cell.Mutation, wanted func(i int) bool) []cell.Mutation {
 	kept := 0
 	for i := range mutations {
-		if err := j.checkForm(&mutations[i]); err != nil {
-			if malformed == nil {
-				malformed = invalid(err)
-			}
-		} else if found := j.violations(&mutations[i]); len(found) > 0 {
-			if violations == nil {
-				violations = new(Violations)
-			}
-			violations.add(found)
-		} else {
+		if wanted(i) {
 			if kept != i {
 				mutations[kept] = mutations[i]
 			}
 			kept++
 		}
 	}
-	if violations != nil {
-		return mutations[:kept], errors.Join(malformed, violations)
-	}
-	return mutations[:kept], malformed
+	return mutations[:kept]
 }
 
 // Write writes admitted mutations, if the caller still may. It keeps none of
@@ -120,6 +131,7 @@ func (w *Writer) Write(ctx context.Context, admitted []cell.Mutation) error {
 
 // judge checks the mutations of one call.
 type judge struct {
+	table    catalog.TableID
 	settings *tserver.Settings
 	env      iterator.ConstraintEnv
 	// goodLabel spares parsing a label again for each cell.
@@ -128,7 +140,8 @@ type judge struct {
 
 func (m *Manager) newJudge(p place) (judge, error) {
 	settings, err := m.host.Settings(p.table.ID)
-	return judge{settings: settings, env: iterator.ConstraintEnv{User: p.user.Name, Authorizations: p.user.Authorizations}}, m.explain(p, err)
+	env := iterator.ConstraintEnv{User: p.user.Name, Authorizations: p.user.Authorizations}
+	return judge{table: p.table.ID, settings: settings, env: env}, m.explain(p, err)
 }
 
 func (j *judge) checkForm(m *cell.Mutation) error {
@@ -154,11 +167,17 @@ func (j *judge) checkUpdates(m *cell.Mutation) error {
 	return nil
 }
 
-func (j *judge) violations(m *cell.Mutation) []iterator.Violation {
-	if err := j.settings.ConstraintsErr; err != nil {
-		return []iterator.Violation{{Class: "system", Code: -1, Description: "Failed to load constraints, not accepting mutations: " + err.Error()}}
+// violations returns nil if there are none, and otherwise each mutation's.
+func (j *judge) violations(ctx context.Context, mutations []cell.Mutation) [][]iterator.Violation {
+	if len(mutations) == 0 {
+		return nil
 	}
-	return j.settings.Constraints.Check(m, j.env)
+	found, err := j.settings.Violations(ctx, j.table, mutations, j.env)
+	if err != nil {
+		unloaded := []iterator.Violation{{Class: "system", Code: -1, Description: "Failed to load constraints, not accepting mutations: " + err.Error()}}
+		return slices.Repeat([][]iterator.Violation{unloaded}, len(mutations))
+	}
+	return found
 }
 
 // ConditionalWriter is like a [Writer], for conditional mutations.
@@ -197,12 +216,17 @@ func (c *ConditionalWriter) Write(ctx context.Context, mutations []tserver.Condi
 	if err != nil || len(mutations) == 0 {
 		return nil, err
 	}
+	changes := make([]cell.Mutation, len(mutations))
 	for i := range mutations {
 		conditional := &mutations[i]
 		if err := errors.Join(j.checkUpdates(&conditional.Mutation), checkConditions(conditional.Conditions)); err != nil {
 			return nil, invalid(err)
 		}
-		conditional.Violates = len(j.violations(&conditional.Mutation)) > 0
+		changes[i], conditional.User = conditional.Mutation, p.user.Name
+	}
+	found := j.violations(ctx, changes)
+	for i := range mutations {
+		mutations[i].Violates = found != nil && len(found[i]) > 0
 	}
 	outcomes, err := m.host.WriteIf(ctx, p.table.ID, mutations, c.authorizations, c.writer.durability)
 	return outcomes, m.explain(p, err)

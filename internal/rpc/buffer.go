@@ -31,7 +31,7 @@ var errUpdateCrashed = errors.New("the server crashed in an update; its log has 
 // destination is where a writer's mutations go: a [manager.Writer].
 type destination interface {
 	Table() string
-	Admit(mutations []cell.Mutation) ([]cell.Mutation, error)
+	Admit(ctx context.Context, mutations []cell.Mutation) ([]cell.Mutation, error)
 	Write(ctx context.Context, admitted []cell.Mutation) error
 }
 
@@ -81,7 +81,7 @@ func (ws *writers) update(ctx context.Context, id string, mutations []cell.Mutat
 			return nil
 		}
 		w.err = errUpdateCrashed // stays if a constraint panics past its guard, or exits
-		admitted, err := w.to.Admit(mutations)
+		admitted, err := w.to.Admit(ctx, mutations)
 		if err = errors.Join(unusable, err); err != nil || !w.hold(s.id, admitted) {
 			err = errors.Join(err, w.write(ctx, admitted))
 		}

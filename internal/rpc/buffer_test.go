@@ -26,7 +26,7 @@ type recorder struct {
 
 func (*recorder) Table() string { return "t" }
 
-func (*recorder) Admit(mutations []cell.Mutation) (admitted []cell.Mutation, err error) {
+func (*recorder) Admit(_ context.Context, mutations []cell.Mutation) (admitted []cell.Mutation, err error) {
 	for _, m := range mutations {
 		switch string(m.Row) {
 		case "bad":

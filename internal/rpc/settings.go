@@ -216,7 +216,7 @@ func (h *proxyHandler) ListNamespaceConstraints(ctx context.Context, credential 
 
 func (h *proxyHandler) canLoad(ctx context.Context, credential []byte, scope manager.Scope, class, asType string) (bool, error) {
 	return ask(ctx, h, credential, func(who security.Principal) (bool, error) {
-		return h.manager.CanLoad(who, scope, class, asType)
+		return h.manager.CanLoad(ctx, who, scope, class, asType)
 	})
 }
 

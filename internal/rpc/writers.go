@@ -52,7 +52,7 @@ func (h *proxyHandler) updateAndFlush(ctx context.Context, call *wire.Call) erro
 	if err != nil {
 		return err
 	}
-	admitted, refused := w.Admit(u.Mutations)
+	admitted, refused := w.Admit(ctx, u.Mutations)
 	if err := w.Write(ctx, admitted); err != nil {
 		return writeError(w.Table(), err) // alone, or it would seem that the others were written
 	}

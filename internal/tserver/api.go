@@ -9,6 +9,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/codec"
 	"tabletd/internal/config"
+	"tabletd/internal/wasm"
 	"tabletd/iterator"
 	"tabletd/minc"
 )
@@ -54,6 +55,9 @@ type Settings struct {
 
 	// iteratorProperties is the few that a stack of iterators is built from.
 	iteratorProperties map[string]string
+	// classpath lists the modules of the table's context, if it has any.
+	classpath string
+	modules   *wasm.Host
 }
 
 // Column selects a family, or with HasQualifier one column of it.
@@ -72,6 +76,8 @@ type ScanSpec struct {
 	Columns        []Column
 	Iterators      Iterators
 	Authorizations [][]byte
+	// User keeps one reader's WebAssembly instances from another's.
+	User string
 }
 
 // Scanner reads a table in batches, holding nothing of any tablet between them
@@ -105,6 +111,8 @@ type Conditional struct {
 	// Violates says that a constraint refuses the mutation, so that only the
 	// conditions are evaluated.
 	Violates bool
+	// User is as in [ScanSpec].
+	User string
 }
 
 // Outcome is what became of a [Conditional]. The values are the Thrift enum's.

@@ -14,6 +14,7 @@ import (
 	"tabletd/internal/config"
 	"tabletd/internal/datadir"
 	"tabletd/internal/tracing"
+	"tabletd/internal/wasm"
 	"tabletd/iterator"
 	"tabletd/volume"
 )
@@ -63,7 +64,8 @@ func (c *compaction) write(ctx context.Context, age uint64, progress func(), inp
 	if !c.spill {
 		job.Table = c.table
 		job.Stack = func(source func() (iterator.Iterator, error)) (iterator.Iterator, error) {
-			env := iterator.Env{Context: ctx, Scope: c.scope, FullMajc: c.full, TableID: string(h.table.id)}
+			sandbox := c.settings.sandbox(ctx, wasm.Tenant{Table: string(h.table.id), Role: wasm.Compactor})
+			env := iterator.Env{Context: sandbox, Scope: c.scope, FullMajc: c.full, TableID: string(h.table.id)}
 			var stack iterator.Iterator
 			err := tracing.Step(ctx, "build iterators", func(context.Context) (err error) {
 				stack, err = s.registry.Build(env, c.settings.iteratorProperties, c.iterators, source)

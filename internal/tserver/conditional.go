@@ -92,7 +92,7 @@ func (s *Server) evaluate(ctx context.Context, id catalog.TableID, m *Conditiona
 	err = s.guardScan(ctx, snapshot.Release, func(ctx context.Context, progress func()) error {
 		for i := 0; holds && i < len(m.Conditions); i++ {
 			c := &m.Conditions[i]
-			spec := &ScanSpec{Table: id, Iterators: c.Iterators, Authorizations: authorizations}
+			spec := &ScanSpec{Table: id, Iterators: c.Iterators, Authorizations: authorizations, User: m.User}
 			var err error
 			if holds, err = h.test(ctx, snapshot, spec, progress, m.Mutation.Row, c); err != nil {
 				return err

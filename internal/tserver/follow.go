@@ -41,7 +41,7 @@ func (s *Server) Sync(ctx context.Context, id catalog.TableID) error {
 	return nil
 }
 
-// followCatalog reacts to changes of tables, properties and registered classes.
+// followCatalog reacts to changes of tables, properties, registered classes and modules.
 func (s *Server) followCatalog(ctx context.Context) {
 	registered := s.registry.Changed()
 	s.registrations.Add(1) // one may have come since the settings were first read
@@ -59,6 +59,8 @@ func (s *Server) followCatalog(ctx context.Context) {
 		case <-changed:
 		case <-registered:
 			registered = s.registry.Changed()
+			s.registrations.Add(1)
+		case <-s.modules.Changed():
 			s.registrations.Add(1)
 		case <-ctx.Done():
 			return

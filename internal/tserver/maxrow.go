@@ -16,6 +16,7 @@ import (
 func (s *Server) MaxRow(ctx context.Context, id catalog.TableID, keys cell.Range, authorizations [][]byte) (best []byte, found bool, err error) {
 	ctx, cancel := s.withWait(ctx, 0)
 	defer cancel()
+	user := s.modules.Stranger(ctx)
 	// raise moves best to the first row at or above from, if there is one.
 	raise := func(from []byte) bool {
 		start := cell.RowStart(from)
@@ -23,7 +24,7 @@ func (s *Server) MaxRow(ctx context.Context, id catalog.TableID, keys cell.Range
 		if !ok || err != nil {
 			return false
 		}
-		sc := s.newScanner(ScanSpec{Table: id, Ranges: []cell.Range{above}, Authorizations: authorizations})
+		sc := s.newScanner(ScanSpec{Table: id, Ranges: []cell.Range{above}, Authorizations: authorizations, User: user})
 		defer sc.Close()
 		sc.firstOnly = true
 		var batch *codec.Entries

@@ -162,7 +162,7 @@ func (s *Server) Collectors() []prometheus.Collector {
 			func() float64 { return float64(read()) })
 	}
 	return []prometheus.Collector{
-		&tableCollector{Server: s}, newSpaceCollector(s),
+		&tableCollector{Server: s}, newSpaceCollector(s), s.modules,
 		s.mincTimes.waited, s.mincTimes.took, s.majcTimes.waited, s.majcTimes.took,
 		gauge("minc_queued", "Minor compactions and spills that wait for a worker.", func() int64 { n, _ := s.mincs.Load(); return int64(n) }),
 		gauge("minc_running", "Minor compactions and spills that run.", func() int64 { _, n := s.mincs.Load(); return int64(n) }),

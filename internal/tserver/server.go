@@ -17,6 +17,7 @@ import (
 	"tabletd/internal/majc"
 	"tabletd/internal/signal"
 	"tabletd/internal/wal"
+	"tabletd/internal/wasm"
 	"tabletd/iterator"
 	"tabletd/minc"
 	"tabletd/tablet"
@@ -43,6 +44,7 @@ type Server struct {
 	volumes  *datadir.Volumes
 	site     map[string]string
 	registry *iterator.Registry
+	modules  *wasm.Host
 	logger   *slog.Logger
 	traces   trace.TracerProvider
 	started  time.Time
@@ -68,7 +70,7 @@ type Server struct {
 	readAheadSlots chan struct{}
 
 	system atomic.Pointer[systemSettings]
-	// registrations counts changes to the registry, which alter what settings mean.
+	// registrations counts changes to the registry and to modules, which alter what settings mean.
 	registrations  atomic.Uint64
 	hostingChanged signal.Broadcast
 
@@ -121,7 +123,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create the log: %w", err)
 	}
-	s.cleaner = newCleaner(s)
+	s.cleaner, s.modules = newCleaner(s), s.newModules()
 	s.files = newFiles(o.Volumes, limits, s.cleaner.wake)
 	s.mincs = minc.NewPool(limits.MincWorkers, mincLimits{s})
 	s.majcs = majc.NewPool(limits.MajcWorkers, mincLimits{s}.StallTimeout)

@@ -16,6 +16,7 @@ import (
 	"tabletd/internal/merge"
 	"tabletd/internal/source"
 	"tabletd/internal/visibility"
+	"tabletd/internal/wasm"
 	"tabletd/iterator"
 	"tabletd/minc"
 	"tabletd/volume"
@@ -42,6 +43,13 @@ func Properties(system map[string]string, ns *catalog.Namespace, t *catalog.Tabl
 	}
 	merged = config.Merge(merged, ns.Properties, own)
 	merged[chooserProperty] = system[chooserProperty] // only the site chooses the chooser
+	if name := config.ContextName(merged); name != "" {
+		// Nor may a table say which files the server reads.
+		key := config.ClasspathKey(name)
+		if delete(merged, key); system[key] != "" {
+			merged[key] = system[key]
+		}
+	}
 	return merged
 }
 
@@ -92,13 +100,16 @@ func (t *table) settings() (*Settings, error) {
 }
 
 func (s *Server) newSettings(properties map[string]string) *Settings {
-	settings := &Settings{Properties: properties, iteratorProperties: map[string]string{}}
+	settings := &Settings{Properties: properties, iteratorProperties: map[string]string{}, modules: s.modules}
 	settings.Table, settings.Err = config.ParseTable(properties)
 	settings.Constraints, settings.ConstraintsErr = s.registry.Constraints(properties)
 	for key, value := range properties {
 		if strings.HasPrefix(key, "table.iterator.") || config.IsContextKey(key) {
 			settings.iteratorProperties[key] = value
 		}
+	}
+	if settings.classpath = s.classpathOf(properties); settings.classpath != "" {
+		settings.iteratorProperties[config.ClasspathKey(config.ContextName(properties))] = settings.classpath
 	}
 	return settings
 }
@@ -125,6 +136,12 @@ func (s *Server) Check(ctx context.Context, properties map[string]string) *minc.
 func (s *Server) dryRun(ctx context.Context, id catalog.TableID, settings *Settings, returned func()) *minc.Error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if err := s.awaitModules(ctx, settings.classpath); err != nil {
+		returned()
+		return err
+	}
+	// With no user, its guests have seen no cells, so anyone may read what they say.
+	ctx = settings.sandbox(ctx, wasm.Tenant{Table: string(id), Role: wasm.Reader})
 	err := guard.Run(ctx, dryRunTimeout, nil, func() error {
 		defer returned()
 		empty := source.NewSet(ctx, source.Options{Progress: func() {}}, func() cell.Cursor { return merge.New() })
@@ -143,6 +160,9 @@ func (s *Server) dryRun(ctx context.Context, id catalog.TableID, settings *Setti
 		}
 		if settings.ConstraintsErr != nil {
 			return settings.ConstraintsErr
+		}
+		if _, err := settings.Constraints.CheckAll(ctx, nil, iterator.ConstraintEnv{}); err != nil {
+			return err
 		}
 		return settings.Err
 	})

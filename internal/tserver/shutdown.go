@@ -53,6 +53,7 @@ func (s *Server) stop(ctx context.Context) error {
 		h.unhost()
 		h.Halt()
 	}
+	s.modules.Close()
 
 	step := func(do func(context.Context) error) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopStepTimeout)

@@ -12,6 +12,7 @@ import (
 	"tabletd/internal/guard"
 	"tabletd/internal/source"
 	"tabletd/internal/visibility"
+	"tabletd/internal/wasm"
 	"tabletd/iterator"
 	"tabletd/tablet"
 )
@@ -58,7 +59,8 @@ func (h *hosted) scanStack(ctx context.Context, snapshot *tablet.Snapshot, spec 
 			sources.Close()
 		}
 	}()
-	env := iterator.Env{Context: ctx, Scope: iterator.Scan, TableID: string(h.table.id), Authorizations: spec.Authorizations}
+	reader := wasm.Tenant{Table: string(h.table.id), Role: wasm.Reader, User: spec.User, Authorizations: spec.Authorizations}
+	env := iterator.Env{Context: settings.sandbox(ctx, reader), Scope: iterator.Scan, TableID: string(h.table.id), Authorizations: spec.Authorizations}
 	stack, err := h.server.registry.Build(env, settings.iteratorProperties, spec.Iterators, sources.New)
 	built = err == nil
 	return stack, sources, err
