@@ -82,6 +82,10 @@ func guardedCalls(address string) []guardedCall {
 	call(mayRead, "GetMaxRow", table)
 	call(mayRead, "ExportTable", table, "/missing")
 	call("T.BULK_IMPORT N.BULK_IMPORT", "ImportDirectory", table, "/missing", "/missing")
+	call("T.BULK_IMPORT N.BULK_IMPORT", "Admin.ImportFiles", table, "/missing")
+	call(mayCreateTable, "Admin.ImportFiles", "ns.new", "/missing")
+	call(mayRead, "Admin.ExportFiles", table, "/missing")
+	call(mayAnyone, "Admin.Transfers")
 	call(mayWrite, "UpdateAndFlush", table, cellsOf("row=1"))
 	call(mayReshape, "AddSplits Admin.Split", table, byteRows("m"))
 	call(mayReshape, "MergeTablets OfflineTable Admin.Load Admin.Unload", table)
@@ -319,7 +323,7 @@ func TestEveryCallAgainstEveryPermission(t *testing.T) {
 			}
 			denied := err != nil && strings.Contains(err.Error(), "PERMISSION_DENIED")
 			// These have no directory to work on, so all that can be seen is that they get past the check.
-			movesFiles := strings.HasPrefix(c.methods, "Import") || c.methods == "ExportTable"
+			movesFiles := strings.Contains(c.methods, "Import") || strings.Contains(c.methods, "Export")
 			if denied == allowed || allowed && err != nil && !movesFiles {
 				t.Errorf("%s%v with %v: allowed is to be %v, and the error is %v", c.methods, c.args, held, allowed, err)
 			}

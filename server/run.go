@@ -105,6 +105,7 @@ func (r *run) start(ctx context.Context, o Options, limits config.Server, runsLo
 		managing.Cluster, calling.Peers = member, member.Peers()
 	}
 	tables := manager.New(managing)
+	metrics.MustRegister(tables.Collectors()...)
 	r.onStop(func(context.Context) error { tables.Close(); return nil })
 	// Calls are taken during recovery, so that no table waits for another's.
 	calling.Manager = tables

@@ -199,8 +199,16 @@ func (t *Tablet) newestFirstLocked(yield func(*memory) bool) {
 	}
 }
 
-// SetFiles replaces the tablet's files with others that hold the same data, as
-// after a majc. It takes over the caller's hold on them.
+// AdvanceClock makes the tablet count a timestamp as one that it has given out, as to
+// the puts and deletes of an import.
+func (t *Tablet) AdvanceClock(to int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.mu.clock, t.mu.lastDelete = max(t.mu.clock, to), max(t.mu.lastDelete, to)
+}
+
+// SetFiles replaces the tablet's files with others that hold the same writes, as
+// after a majc or an import. It takes over the caller's hold on them.
 func (t *Tablet) SetFiles(files Files) {
 	t.mu.Lock()
 	unused := t.swapFilesLocked(files)

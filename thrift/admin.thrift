@@ -260,6 +260,50 @@ struct Backup {
   7: list<string> warnings
 }
 
+/** How files are imported. */
+struct ImportOptions {
+  /** Gives the cells of a directory of RFiles the time of the import. */
+  1: optional bool setTime
+  /** As in TabletOptions, for the flush that comes before files are added to a table. */
+  2: optional i64 waitMs
+  /** These change an export's properties. */
+  3: optional map<string, string> toSet
+  4: optional list<string> toUnset
+  /** Reads the files' indexes, checks the settings, and changes nothing. */
+  5: optional bool dryRun
+}
+
+/** An import or an export that has succeeded. */
+struct Transferred {
+  /** importDirectory, importTable or exportTable. */
+  1: string operation
+  /** The RFiles read or written. */
+  2: i32 files
+  /** The table's tablets or, for importDirectory, those that got cells. */
+  3: i32 tablets
+  /** What was written, deletes included. In a dry run, all that the files hold, and no bytes. */
+  4: i64 cells
+  5: i64 bytes
+  /** Such as each of the table's iterators, constraints and settings that will not work. */
+  6: list<string> warnings
+}
+
+/** An import or an export under way. */
+struct Transfer {
+  /** As in Transferred. */
+  1: string operation
+  2: string table
+  3: string directory
+  4: string user
+  /** checking, flushing, rewriting or committing. */
+  5: string stage
+  6: i64 startedMs
+  /** Those written so far. */
+  7: i64 cells
+  /** An estimate, or 0. */
+  8: i64 expectedCells
+}
+
 /** Minor compactions are failing. The tablet is as it was, and takes reads and writes. */
 exception Refused {
   1: string msg
@@ -346,6 +390,24 @@ service TabletAdmin {
 
   /** Moves all tablets off a server, which gets no more until it restarts, even after a refusal. */
   void drain(1: binary credential, 2: string server, 3: DrainOptions options = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /**
+   * Imports a directory within this server's general.import.dirs, wholly or not at all. An export makes
+   * a new table; other RFiles are added to one that exists. Hanging up cancels it.
+   */
+  Transferred importFiles(1: binary credential, 2: string table, 3: string directory, 4: ImportOptions options = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Exports a table into such a directory. One that is online is flushed first: waitMs is as in TabletOptions. */
+  Transferred exportFiles(1: binary credential, 2: string table, 3: string directory, 4: i64 waitMs)
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Returns those under way on this server, oldest first: all with the system permission, or else the caller's. */
+  list<Transfer> transfers(1: binary credential)
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 

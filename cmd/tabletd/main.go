@@ -36,6 +36,8 @@ type commands struct {
 	Unload  unloadCommand  `cmd:"" group:"client" help:"Flush and close tablets, until load."`
 	Load    loadCommand    `cmd:"" group:"client" help:"Open unloaded tablets."`
 	Split   splitCommand   `cmd:"" group:"client" help:"Split tablets so that each row ends one."`
+	Import  importCommand  `cmd:"" group:"client" help:"Import an export of Accumulo's or tabletd's, or a directory of RFiles."`
+	Export  exportCommand  `cmd:"" group:"client" help:"Write a table as RFiles, in a form that Accumulo imports."`
 	Config  configCommand  `cmd:"" group:"client" help:"Change, show and check properties."`
 
 	Servers serversCommand `cmd:"" group:"cluster" help:"Show each server's state, tablets, memory and log."`

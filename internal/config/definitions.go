@@ -34,6 +34,7 @@ const (
 	keyVolumes           = "instance.volumes"
 	keyLogVolume         = "tserver.wal.volume"
 	keyChooser           = "general.volume.chooser"
+	keyImportDirs        = "general.import.dirs"
 	keyMaxFrame          = "general.server.message.size.max"
 	keyMaxConnections    = "general.server.connections.max"
 	keyMaxScanners       = "general.server.scanners.max"
@@ -191,6 +192,8 @@ var definitions = []*definition{
 		effect: "The volume for the log and spills. Empty means the data directory. In a cluster all servers share it."},
 	{key: keyChooser, typ: classType, initial: "org.apache.accumulo.core.spi.fs.RandomVolumeChooser", scope: siteScope, required: true,
 		effect: "Picks the volume for each new file."},
+	{key: keyImportDirs, typ: textType, scope: siteScope,
+		effect: "The directories within which [imports](migrating.md) read and exports write, as absolute paths separated by commas. Empty means none."},
 	{key: keyMaxFrame, typ: bytesType, initial: "16M", scope: siteScope, limits: span{kib, 2047 * mib},
 		effect: "The largest Thrift request, and the largest reply of `nextK` or `nextEntry`."},
 	{key: keyMaxConnections, typ: countType, initial: "10000", scope: siteScope, limits: countLimits,

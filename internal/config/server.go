@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,8 @@ type Server struct {
 	// LogVolume and Volumes are empty when the data directory is meant.
 	LogVolume string
 	Volumes   []string
+	// ImportDirs are clean absolute paths.
+	ImportDirs []string
 
 	HoldTimeout      time.Duration
 	StallTimeout     time.Duration
@@ -84,6 +87,7 @@ func ParseServer(merged map[string]string) (Server, error) {
 		LogSegmentBytes:  r.get(keyLogSegment).number,
 		LogVolume:        r.get(keyLogVolume).text,
 		Volumes:          r.volumes(),
+		ImportDirs:       r.importDirs(),
 		HoldTimeout:      time.Duration(r.get(keyHoldTimeout).number),
 		StallTimeout:     time.Duration(r.get(keyStallTimeout).number),
 		ScanStallTimeout: time.Duration(r.get(keyScanStallTimeout).number),
@@ -148,6 +152,18 @@ func (r *reader) volumes() []string {
 		}
 	}
 	return volumes
+}
+
+func (r *reader) importDirs() (dirs []string) {
+	for dir := range strings.SplitSeq(r.get(keyImportDirs).text, ",") {
+		if dir = strings.TrimPrefix(strings.TrimSpace(dir), "file:"); filepath.IsAbs(dir) && (!strings.HasPrefix(dir, "//") || strings.HasPrefix(dir, "///")) {
+			dirs = append(dirs, filepath.Clean(dir))
+		} else if dir != "" {
+			r.refuse(keyImportDirs, "want absolute paths on this machine, such as /srv/import")
+			return nil
+		}
+	}
+	return dirs
 }
 
 // checkTLS refuses settings that ask for more protection than s would give.

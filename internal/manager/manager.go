@@ -10,7 +10,7 @@
 //   - C2: no lock is held while a call waits for a repair or runs users' code.
 //   - M3: a key that an iterator choked on goes only to a caller who may read it.
 //
-// The package holds no locks of its own.
+// Its one lock, on the list of running imports and exports, is a leaf.
 package manager
 
 import (
@@ -32,6 +32,7 @@ import (
 // longer one waits that long for a repair.
 type Host interface {
 	Backups
+	Transfers
 
 	Limits() config.Server
 	// SystemProperties merges the defaults, the site and m's system properties
@@ -117,6 +118,7 @@ type Manager struct {
 	address, version string
 	httpAddress      string
 	log              *slog.Logger
+	transfers        *transfers
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -135,6 +137,7 @@ func New(o Options) *Manager {
 		httpAddress:   o.HTTPAddress,
 		version:       o.Version,
 		log:           o.Logger,
+		transfers:     newTransfers(),
 		stop:          stop,
 	}
 	m.background.Go(func() { m.watchGoingOffline(life) })

@@ -124,7 +124,7 @@ func TestEveryCallChecksItsCredentialFirst(t *testing.T) {
 			t.Errorf("%s: %v", method, err)
 		}
 	})
-	if calls != 86+17 {
+	if calls != 86+20 {
 		t.Errorf("%d calls take a credential", calls)
 	}
 }

@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -66,28 +65,6 @@ func (h *proxyHandler) GetDiskUsage(ctx context.Context, credential []byte, tabl
 		}
 		usage, err := h.manager.DiskUsage(who, tables)
 		return each(usage, func(u manager.DiskUsage) *proxy.DiskUsage { return &proxy.DiskUsage{Tables: u.Tables, Usage: u.Bytes} }), err
-	})
-}
-
-func unsupported(call string) error {
-	return manager.Invalidf("%s is not supported: tabletd does not read or write Accumulo's files", call)
-}
-
-func (h *proxyHandler) ExportTable(ctx context.Context, credential []byte, table, _ string) error {
-	return h.do(ctx, credential, func(who security.Principal) error {
-		return cmp.Or(h.manager.CheckTable(who, table, security.ToRead), unsupported("exportTable"))
-	})
-}
-
-func (h *proxyHandler) ImportTable(ctx context.Context, credential []byte, table, _ string) error {
-	return h.do(ctx, credential, func(who security.Principal) error {
-		return cmp.Or(h.manager.CheckNewTable(who, table), unsupported("importTable"))
-	})
-}
-
-func (h *proxyHandler) ImportDirectory(ctx context.Context, credential []byte, table, _, _ string, _ bool) error {
-	return h.do(ctx, credential, func(who security.Principal) error {
-		return cmp.Or(h.manager.CheckTable(who, table, security.ToBulkImport), unsupported("importDirectory"))
 	})
 }
 

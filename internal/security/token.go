@@ -31,6 +31,9 @@ type Principal struct {
 // Name returns the user's name.
 func (p Principal) Name() string { return p.name }
 
+// BySecret reports whether the caller used the shared secret, as the current dialect does.
+func (p Principal) BySecret() bool { return p.passwordHash == "" }
+
 // User returns p's record in m, unless the credential has died since.
 func (p Principal) User(m *catalog.Meta) (*catalog.User, error) {
 	u := m.Users[p.name]

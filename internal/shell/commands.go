@@ -27,13 +27,13 @@ var (
 
 // otherCommands are the rest of Accumulo 2.1's.
 const otherCommands = `about addauths authenticate classpath clear clonetable cls constraint debug deleteauths deletemany
-	deletescaniter deleteshelliter execfile exporttable extension fate formatter getgroups importdirectory importtable info
+	deletescaniter deleteshelliter execfile extension fate formatter getgroups info
 	interpreter listbulk listcompactions listscans listshelliter listtablets maxrow namespacepermissions ping renamenamespace
 	script setgroups setscaniter setshelliter sleep summaries systempermissions tablepermissions trace`
 
 // allCommands is in the order of the help.
 func allCommands() []*command {
-	return slices.Concat(tableCommands(), namespaceCommands(), cellCommands(), tabletCommands(),
+	return slices.Concat(tableCommands(), namespaceCommands(), cellCommands(), tabletCommands(), transferCommands(),
 		[]*command{configCommand()}, iteratorCommands(), userCommands(), permissionCommands(),
 		[]*command{historyCommand(), helpCommand(), {
 			names: []string{"exit", "quit", "bye"}, summary: "Leave the shell.",

@@ -33,6 +33,8 @@ type hosted struct {
 	// doubts counts the conditional writes that gave up on the log, and doubtsEnded
 	// those of them that a minc has since put out of any replay's reach.
 	doubts, doubtsEnded atomic.Uint64
+	// arriving is one of the references of an import that is being committed.
+	arriving atomic.Pointer[catalog.Ref]
 	// searching says that a search for a split point has yet to return.
 	searching atomic.Bool
 

@@ -134,7 +134,7 @@ func (w *writtenFlush) Commit(ctx context.Context, install func(tablet.Files)) e
 			return errors.New("the tablet's spills changed during its minc")
 		}
 		record.Files = slices.Replace(record.Files, 0, n, w.output...)
-		record.FlushedSeq, record.Clock = f.Seq, f.Clock
+		record.FlushedSeq, record.Clock = f.Seq, max(record.Clock, f.Clock) // an import may have raised it
 		// Whatever was recovered from older logs was frozen, and is now in a file.
 		record.Logs = []catalog.RunID{w.server.run}
 		if !f.Spill {

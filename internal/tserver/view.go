@@ -28,6 +28,9 @@ func (s *Server) snapshotAt(ctx context.Context, id catalog.TableID, row []byte)
 		if s.catalog.Clustered() && h.givenUp() {
 			return nil, nil, ErrElsewhere
 		}
+		if err := h.awaitArrival(ctx); err != nil {
+			return nil, nil, err
+		}
 		if snapshot, err := h.Snapshot(); !moved(err) {
 			return h, snapshot, err
 		}

@@ -7511,6 +7511,1257 @@ func (p *Backup) Validate() error {
 	return nil
 }
 
+// How files are imported.
+//
+// Attributes:
+//   - SetTime: Gives the cells of a directory of RFiles the time of the import.
+//   - WaitMs: As in TabletOptions, for the flush that comes before files are added to a table.
+//   - ToSet: These change an export's properties.
+//   - ToUnset
+//   - DryRun: Reads the files' indexes, checks the settings, and changes nothing.
+type ImportOptions struct {
+	SetTime *bool             `thrift:"setTime,1" db:"setTime" json:"setTime,omitempty"`
+	WaitMs  *int64            `thrift:"waitMs,2" db:"waitMs" json:"waitMs,omitempty"`
+	ToSet   map[string]string `thrift:"toSet,3" db:"toSet" json:"toSet,omitempty"`
+	ToUnset []string          `thrift:"toUnset,4" db:"toUnset" json:"toUnset,omitempty"`
+	DryRun  *bool             `thrift:"dryRun,5" db:"dryRun" json:"dryRun,omitempty"`
+}
+
+func NewImportOptions() *ImportOptions {
+	return &ImportOptions{}
+}
+
+var ImportOptions_SetTime_DEFAULT bool
+
+func (p *ImportOptions) GetSetTime() bool {
+	if !p.IsSetSetTime() {
+		return ImportOptions_SetTime_DEFAULT
+	}
+	return *p.SetTime
+}
+
+var ImportOptions_WaitMs_DEFAULT int64
+
+func (p *ImportOptions) GetWaitMs() int64 {
+	if !p.IsSetWaitMs() {
+		return ImportOptions_WaitMs_DEFAULT
+	}
+	return *p.WaitMs
+}
+
+var ImportOptions_ToSet_DEFAULT map[string]string
+
+func (p *ImportOptions) GetToSet() map[string]string {
+	return p.ToSet
+}
+
+var ImportOptions_ToUnset_DEFAULT []string
+
+func (p *ImportOptions) GetToUnset() []string {
+	return p.ToUnset
+}
+
+var ImportOptions_DryRun_DEFAULT bool
+
+func (p *ImportOptions) GetDryRun() bool {
+	if !p.IsSetDryRun() {
+		return ImportOptions_DryRun_DEFAULT
+	}
+	return *p.DryRun
+}
+
+func (p *ImportOptions) IsSetSetTime() bool {
+	return p.SetTime != nil
+}
+
+func (p *ImportOptions) IsSetWaitMs() bool {
+	return p.WaitMs != nil
+}
+
+func (p *ImportOptions) IsSetToSet() bool {
+	return p.ToSet != nil
+}
+
+func (p *ImportOptions) IsSetToUnset() bool {
+	return p.ToUnset != nil
+}
+
+func (p *ImportOptions) IsSetDryRun() bool {
+	return p.DryRun != nil
+}
+
+func (p *ImportOptions) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.MAP {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *ImportOptions) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.SetTime = &v
+	}
+	return nil
+}
+
+func (p *ImportOptions) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.WaitMs = &v
+	}
+	return nil
+}
+
+func (p *ImportOptions) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	_, _, size, err := iprot.ReadMapBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading map begin: ", err)
+	}
+	tMap := make(map[string]string, size)
+	p.ToSet = tMap
+	for i := 0; i < size; i++ {
+		var _key35 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_key35 = v
+		}
+		var _val36 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_val36 = v
+		}
+		p.ToSet[_key35] = _val36
+	}
+	if err := iprot.ReadMapEnd(ctx); err != nil {
+		return thrift.PrependError("error reading map end: ", err)
+	}
+	return nil
+}
+
+func (p *ImportOptions) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]string, 0, size)
+	p.ToUnset = tSlice
+	for i := 0; i < size; i++ {
+		var _elem37 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_elem37 = v
+		}
+		p.ToUnset = append(p.ToUnset, _elem37)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *ImportOptions) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.DryRun = &v
+	}
+	return nil
+}
+
+func (p *ImportOptions) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "ImportOptions"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *ImportOptions) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSetTime() {
+		if err := oprot.WriteFieldBegin(ctx, "setTime", thrift.BOOL, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:setTime: ", p), err)
+		}
+		if err := oprot.WriteBool(ctx, bool(*p.SetTime)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.setTime (1) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:setTime: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *ImportOptions) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetWaitMs() {
+		if err := oprot.WriteFieldBegin(ctx, "waitMs", thrift.I64, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:waitMs: ", p), err)
+		}
+		if err := oprot.WriteI64(ctx, int64(*p.WaitMs)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.waitMs (2) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:waitMs: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *ImportOptions) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetToSet() {
+		if err := oprot.WriteFieldBegin(ctx, "toSet", thrift.MAP, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:toSet: ", p), err)
+		}
+		if err := oprot.WriteMapBegin(ctx, thrift.STRING, thrift.STRING, len(p.ToSet)); err != nil {
+			return thrift.PrependError("error writing map begin: ", err)
+		}
+		for k, v := range p.ToSet {
+			if err := oprot.WriteString(ctx, string(k)); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+			}
+			if err := oprot.WriteString(ctx, string(v)); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+			}
+		}
+		if err := oprot.WriteMapEnd(ctx); err != nil {
+			return thrift.PrependError("error writing map end: ", err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:toSet: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *ImportOptions) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetToUnset() {
+		if err := oprot.WriteFieldBegin(ctx, "toUnset", thrift.LIST, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:toUnset: ", p), err)
+		}
+		if err := oprot.WriteListBegin(ctx, thrift.STRING, len(p.ToUnset)); err != nil {
+			return thrift.PrependError("error writing list begin: ", err)
+		}
+		for _, v := range p.ToUnset {
+			if err := oprot.WriteString(ctx, string(v)); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+			}
+		}
+		if err := oprot.WriteListEnd(ctx); err != nil {
+			return thrift.PrependError("error writing list end: ", err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:toUnset: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *ImportOptions) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDryRun() {
+		if err := oprot.WriteFieldBegin(ctx, "dryRun", thrift.BOOL, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:dryRun: ", p), err)
+		}
+		if err := oprot.WriteBool(ctx, bool(*p.DryRun)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.dryRun (5) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:dryRun: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *ImportOptions) Equals(other *ImportOptions) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.SetTime != other.SetTime {
+		if p.SetTime == nil || other.SetTime == nil {
+			return false
+		}
+		if (*p.SetTime) != (*other.SetTime) {
+			return false
+		}
+	}
+	if p.WaitMs != other.WaitMs {
+		if p.WaitMs == nil || other.WaitMs == nil {
+			return false
+		}
+		if (*p.WaitMs) != (*other.WaitMs) {
+			return false
+		}
+	}
+	if len(p.ToSet) != len(other.ToSet) {
+		return false
+	}
+	for k, _tgt := range p.ToSet {
+		_src38 := other.ToSet[k]
+		if _tgt != _src38 {
+			return false
+		}
+	}
+	if len(p.ToUnset) != len(other.ToUnset) {
+		return false
+	}
+	for i, _tgt := range p.ToUnset {
+		_src39 := other.ToUnset[i]
+		if _tgt != _src39 {
+			return false
+		}
+	}
+	if p.DryRun != other.DryRun {
+		if p.DryRun == nil || other.DryRun == nil {
+			return false
+		}
+		if (*p.DryRun) != (*other.DryRun) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *ImportOptions) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("ImportOptions(%+v)", *p)
+}
+
+func (p *ImportOptions) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.ImportOptions",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*ImportOptions)(nil)
+
+func (p *ImportOptions) Validate() error {
+	return nil
+}
+
+// An import or an export that has succeeded.
+//
+// Attributes:
+//   - Operation: importDirectory, importTable or exportTable.
+//   - Files: The RFiles read or written.
+//   - Tablets: The table's tablets or, for importDirectory, those that got cells.
+//   - Cells: What was written, deletes included. In a dry run, all that the files hold, and no bytes.
+//   - Bytes
+//   - Warnings: Such as each of the table's iterators, constraints and settings that will not work.
+type Transferred struct {
+	Operation string   `thrift:"operation,1" db:"operation" json:"operation"`
+	Files     int32    `thrift:"files,2" db:"files" json:"files"`
+	Tablets   int32    `thrift:"tablets,3" db:"tablets" json:"tablets"`
+	Cells     int64    `thrift:"cells,4" db:"cells" json:"cells"`
+	Bytes     int64    `thrift:"bytes,5" db:"bytes" json:"bytes"`
+	Warnings  []string `thrift:"warnings,6" db:"warnings" json:"warnings"`
+}
+
+func NewTransferred() *Transferred {
+	return &Transferred{}
+}
+
+func (p *Transferred) GetOperation() string {
+	return p.Operation
+}
+
+func (p *Transferred) GetFiles() int32 {
+	return p.Files
+}
+
+func (p *Transferred) GetTablets() int32 {
+	return p.Tablets
+}
+
+func (p *Transferred) GetCells() int64 {
+	return p.Cells
+}
+
+func (p *Transferred) GetBytes() int64 {
+	return p.Bytes
+}
+
+func (p *Transferred) GetWarnings() []string {
+	return p.Warnings
+}
+
+func (p *Transferred) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Transferred) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Operation = v
+	}
+	return nil
+}
+
+func (p *Transferred) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Files = v
+	}
+	return nil
+}
+
+func (p *Transferred) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Tablets = v
+	}
+	return nil
+}
+
+func (p *Transferred) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.Cells = v
+	}
+	return nil
+}
+
+func (p *Transferred) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.Bytes = v
+	}
+	return nil
+}
+
+func (p *Transferred) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]string, 0, size)
+	p.Warnings = tSlice
+	for i := 0; i < size; i++ {
+		var _elem40 string
+		if v, err := iprot.ReadString(ctx); err != nil {
+			return thrift.PrependError("error reading field 0: ", err)
+		} else {
+			_elem40 = v
+		}
+		p.Warnings = append(p.Warnings, _elem40)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *Transferred) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Transferred"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Transferred) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "operation", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:operation: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Operation)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.operation (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:operation: ", p), err)
+	}
+	return err
+}
+
+func (p *Transferred) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "files", thrift.I32, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:files: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Files)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.files (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:files: ", p), err)
+	}
+	return err
+}
+
+func (p *Transferred) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tablets", thrift.I32, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:tablets: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Tablets)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.tablets (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:tablets: ", p), err)
+	}
+	return err
+}
+
+func (p *Transferred) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "cells", thrift.I64, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:cells: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.Cells)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.cells (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:cells: ", p), err)
+	}
+	return err
+}
+
+func (p *Transferred) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "bytes", thrift.I64, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:bytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.Bytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.bytes (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:bytes: ", p), err)
+	}
+	return err
+}
+
+func (p *Transferred) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "warnings", thrift.LIST, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:warnings: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRING, len(p.Warnings)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Warnings {
+		if err := oprot.WriteString(ctx, string(v)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T. (0) field write error: ", p), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:warnings: ", p), err)
+	}
+	return err
+}
+
+func (p *Transferred) Equals(other *Transferred) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Operation != other.Operation {
+		return false
+	}
+	if p.Files != other.Files {
+		return false
+	}
+	if p.Tablets != other.Tablets {
+		return false
+	}
+	if p.Cells != other.Cells {
+		return false
+	}
+	if p.Bytes != other.Bytes {
+		return false
+	}
+	if len(p.Warnings) != len(other.Warnings) {
+		return false
+	}
+	for i, _tgt := range p.Warnings {
+		_src41 := other.Warnings[i]
+		if _tgt != _src41 {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *Transferred) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Transferred(%+v)", *p)
+}
+
+func (p *Transferred) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Transferred",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Transferred)(nil)
+
+func (p *Transferred) Validate() error {
+	return nil
+}
+
+// An import or an export under way.
+//
+// Attributes:
+//   - Operation: As in Transferred.
+//   - Table
+//   - Directory
+//   - User
+//   - Stage: checking, flushing, rewriting or committing.
+//   - StartedMs
+//   - Cells: Those written so far.
+//   - ExpectedCells: An estimate, or 0.
+type Transfer struct {
+	Operation     string `thrift:"operation,1" db:"operation" json:"operation"`
+	Table         string `thrift:"table,2" db:"table" json:"table"`
+	Directory     string `thrift:"directory,3" db:"directory" json:"directory"`
+	User          string `thrift:"user,4" db:"user" json:"user"`
+	Stage         string `thrift:"stage,5" db:"stage" json:"stage"`
+	StartedMs     int64  `thrift:"startedMs,6" db:"startedMs" json:"startedMs"`
+	Cells         int64  `thrift:"cells,7" db:"cells" json:"cells"`
+	ExpectedCells int64  `thrift:"expectedCells,8" db:"expectedCells" json:"expectedCells"`
+}
+
+func NewTransfer() *Transfer {
+	return &Transfer{}
+}
+
+func (p *Transfer) GetOperation() string {
+	return p.Operation
+}
+
+func (p *Transfer) GetTable() string {
+	return p.Table
+}
+
+func (p *Transfer) GetDirectory() string {
+	return p.Directory
+}
+
+func (p *Transfer) GetUser() string {
+	return p.User
+}
+
+func (p *Transfer) GetStage() string {
+	return p.Stage
+}
+
+func (p *Transfer) GetStartedMs() int64 {
+	return p.StartedMs
+}
+
+func (p *Transfer) GetCells() int64 {
+	return p.Cells
+}
+
+func (p *Transfer) GetExpectedCells() int64 {
+	return p.ExpectedCells
+}
+
+func (p *Transfer) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 8:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Transfer) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Operation = v
+	}
+	return nil
+}
+
+func (p *Transfer) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *Transfer) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Directory = v
+	}
+	return nil
+}
+
+func (p *Transfer) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.User = v
+	}
+	return nil
+}
+
+func (p *Transfer) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.Stage = v
+	}
+	return nil
+}
+
+func (p *Transfer) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.StartedMs = v
+	}
+	return nil
+}
+
+func (p *Transfer) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.Cells = v
+	}
+	return nil
+}
+
+func (p *Transfer) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.ExpectedCells = v
+	}
+	return nil
+}
+
+func (p *Transfer) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Transfer"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Transfer) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "operation", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:operation: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Operation)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.operation (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:operation: ", p), err)
+	}
+	return err
+}
+
+func (p *Transfer) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:table: ", p), err)
+	}
+	return err
+}
+
+func (p *Transfer) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "directory", thrift.STRING, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:directory: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Directory)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.directory (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:directory: ", p), err)
+	}
+	return err
+}
+
+func (p *Transfer) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "user", thrift.STRING, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:user: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.User)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.user (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:user: ", p), err)
+	}
+	return err
+}
+
+func (p *Transfer) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "stage", thrift.STRING, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:stage: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Stage)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.stage (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:stage: ", p), err)
+	}
+	return err
+}
+
+func (p *Transfer) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "startedMs", thrift.I64, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:startedMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.StartedMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.startedMs (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:startedMs: ", p), err)
+	}
+	return err
+}
+
+func (p *Transfer) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "cells", thrift.I64, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:cells: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.Cells)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.cells (7) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:cells: ", p), err)
+	}
+	return err
+}
+
+func (p *Transfer) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "expectedCells", thrift.I64, 8); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:expectedCells: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.ExpectedCells)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.expectedCells (8) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 8:expectedCells: ", p), err)
+	}
+	return err
+}
+
+func (p *Transfer) Equals(other *Transfer) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Operation != other.Operation {
+		return false
+	}
+	if p.Table != other.Table {
+		return false
+	}
+	if p.Directory != other.Directory {
+		return false
+	}
+	if p.User != other.User {
+		return false
+	}
+	if p.Stage != other.Stage {
+		return false
+	}
+	if p.StartedMs != other.StartedMs {
+		return false
+	}
+	if p.Cells != other.Cells {
+		return false
+	}
+	if p.ExpectedCells != other.ExpectedCells {
+		return false
+	}
+	return true
+}
+
+func (p *Transfer) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Transfer(%+v)", *p)
+}
+
+func (p *Transfer) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Transfer",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Transfer)(nil)
+
+func (p *Transfer) Validate() error {
+	return nil
+}
+
 // Minor compactions are failing. The tablet is as it was, and takes reads and writes.
 //
 // Attributes:
@@ -8407,6 +9658,31 @@ type TabletAdmin interface {
 	//  - Options
 	//
 	Drain(ctx context.Context, credential []byte, server string, options *DrainOptions) (_err error)
+	// Imports a directory within this server's general.import.dirs, wholly or not at all. An export makes
+	// a new table; other RFiles are added to one that exists. Hanging up cancels it.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Table
+	//  - Directory
+	//  - Options
+	//
+	ImportFiles(ctx context.Context, credential []byte, table string, directory string, options *ImportOptions) (_r *Transferred, _err error)
+	// Exports a table into such a directory. One that is online is flushed first: waitMs is as in TabletOptions.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Table
+	//  - Directory
+	//  - WaitMs
+	//
+	ExportFiles(ctx context.Context, credential []byte, table string, directory string, waitMs int64) (_r *Transferred, _err error)
+	// Returns those under way on this server, oldest first: all with the system permission, or else the caller's.
+	//
+	// Parameters:
+	//  - Credential
+	//
+	Transfers(ctx context.Context, credential []byte) (_r []*Transfer, _err error)
 	// Pins the instance as it is now. It needs no flush, and holds no write back.
 	//
 	// Parameters:
@@ -8488,28 +9764,28 @@ func (p *TabletAdminClient) SetLastResponseMeta_(meta thrift.ResponseMeta) {
 //   - Credential
 //   - Table
 func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, table string) (_r []*TabletInfo, _err error) {
-	var _args35 TabletAdminTabletsArgs
-	_args35.Credential = credential
-	_args35.Table = table
-	var _result37 TabletAdminTabletsResult
-	_, _err = p.Client_().Call(ctx, "tablets", &_args35, &_result37)
+	var _args42 TabletAdminTabletsArgs
+	_args42.Credential = credential
+	_args42.Table = table
+	var _result44 TabletAdminTabletsResult
+	_, _err = p.Client_().Call(ctx, "tablets", &_args42, &_result44)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result37.Refused != nil:
-		return _r, _result37.Refused
-	case _result37.NotFound != nil:
-		return _r, _result37.NotFound
-	case _result37.Denied != nil:
-		return _r, _result37.Denied
-	case _result37.InvalidArgument != nil:
-		return _r, _result37.InvalidArgument
-	case _result37.Unavailable != nil:
-		return _r, _result37.Unavailable
+	case _result44.Refused != nil:
+		return _r, _result44.Refused
+	case _result44.NotFound != nil:
+		return _r, _result44.NotFound
+	case _result44.Denied != nil:
+		return _r, _result44.Denied
+	case _result44.InvalidArgument != nil:
+		return _r, _result44.InvalidArgument
+	case _result44.Unavailable != nil:
+		return _r, _result44.Unavailable
 	}
 
-	return _result37.GetSuccess(), nil
+	return _result44.GetSuccess(), nil
 }
 
 // Writes tablets' memtables to files.
@@ -8519,26 +9795,26 @@ func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, tabl
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args38 TabletAdminFlushArgs
-	_args38.Credential = credential
-	_args38.Table = table
-	_args38.Options = options
-	var _result40 TabletAdminFlushResult
-	_, _err = p.Client_().Call(ctx, "flush", &_args38, &_result40)
+	var _args45 TabletAdminFlushArgs
+	_args45.Credential = credential
+	_args45.Table = table
+	_args45.Options = options
+	var _result47 TabletAdminFlushResult
+	_, _err = p.Client_().Call(ctx, "flush", &_args45, &_result47)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result40.Refused != nil:
-		return _result40.Refused
-	case _result40.NotFound != nil:
-		return _result40.NotFound
-	case _result40.Denied != nil:
-		return _result40.Denied
-	case _result40.InvalidArgument != nil:
-		return _result40.InvalidArgument
-	case _result40.Unavailable != nil:
-		return _result40.Unavailable
+	case _result47.Refused != nil:
+		return _result47.Refused
+	case _result47.NotFound != nil:
+		return _result47.NotFound
+	case _result47.Denied != nil:
+		return _result47.Denied
+	case _result47.InvalidArgument != nil:
+		return _result47.InvalidArgument
+	case _result47.Unavailable != nil:
+		return _result47.Unavailable
 	}
 
 	return nil
@@ -8551,26 +9827,26 @@ func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table 
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args41 TabletAdminUnloadArgs
-	_args41.Credential = credential
-	_args41.Table = table
-	_args41.Options = options
-	var _result43 TabletAdminUnloadResult
-	_, _err = p.Client_().Call(ctx, "unload", &_args41, &_result43)
+	var _args48 TabletAdminUnloadArgs
+	_args48.Credential = credential
+	_args48.Table = table
+	_args48.Options = options
+	var _result50 TabletAdminUnloadResult
+	_, _err = p.Client_().Call(ctx, "unload", &_args48, &_result50)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result43.Refused != nil:
-		return _result43.Refused
-	case _result43.NotFound != nil:
-		return _result43.NotFound
-	case _result43.Denied != nil:
-		return _result43.Denied
-	case _result43.InvalidArgument != nil:
-		return _result43.InvalidArgument
-	case _result43.Unavailable != nil:
-		return _result43.Unavailable
+	case _result50.Refused != nil:
+		return _result50.Refused
+	case _result50.NotFound != nil:
+		return _result50.NotFound
+	case _result50.Denied != nil:
+		return _result50.Denied
+	case _result50.InvalidArgument != nil:
+		return _result50.InvalidArgument
+	case _result50.Unavailable != nil:
+		return _result50.Unavailable
 	}
 
 	return nil
@@ -8583,26 +9859,26 @@ func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args44 TabletAdminLoadArgs
-	_args44.Credential = credential
-	_args44.Table = table
-	_args44.Options = options
-	var _result46 TabletAdminLoadResult
-	_, _err = p.Client_().Call(ctx, "load", &_args44, &_result46)
+	var _args51 TabletAdminLoadArgs
+	_args51.Credential = credential
+	_args51.Table = table
+	_args51.Options = options
+	var _result53 TabletAdminLoadResult
+	_, _err = p.Client_().Call(ctx, "load", &_args51, &_result53)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result46.Refused != nil:
-		return _result46.Refused
-	case _result46.NotFound != nil:
-		return _result46.NotFound
-	case _result46.Denied != nil:
-		return _result46.Denied
-	case _result46.InvalidArgument != nil:
-		return _result46.InvalidArgument
-	case _result46.Unavailable != nil:
-		return _result46.Unavailable
+	case _result53.Refused != nil:
+		return _result53.Refused
+	case _result53.NotFound != nil:
+		return _result53.NotFound
+	case _result53.Denied != nil:
+		return _result53.Denied
+	case _result53.InvalidArgument != nil:
+		return _result53.InvalidArgument
+	case _result53.Unavailable != nil:
+		return _result53.Unavailable
 	}
 
 	return nil
@@ -8616,27 +9892,27 @@ func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table s
 //   - Rows
 //   - WaitMs
 func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table string, rows [][]byte, waitMs int64) (_err error) {
-	var _args47 TabletAdminSplitArgs
-	_args47.Credential = credential
-	_args47.Table = table
-	_args47.Rows = rows
-	_args47.WaitMs = waitMs
-	var _result49 TabletAdminSplitResult
-	_, _err = p.Client_().Call(ctx, "split", &_args47, &_result49)
+	var _args54 TabletAdminSplitArgs
+	_args54.Credential = credential
+	_args54.Table = table
+	_args54.Rows = rows
+	_args54.WaitMs = waitMs
+	var _result56 TabletAdminSplitResult
+	_, _err = p.Client_().Call(ctx, "split", &_args54, &_result56)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result49.Refused != nil:
-		return _result49.Refused
-	case _result49.NotFound != nil:
-		return _result49.NotFound
-	case _result49.Denied != nil:
-		return _result49.Denied
-	case _result49.InvalidArgument != nil:
-		return _result49.InvalidArgument
-	case _result49.Unavailable != nil:
-		return _result49.Unavailable
+	case _result56.Refused != nil:
+		return _result56.Refused
+	case _result56.NotFound != nil:
+		return _result56.NotFound
+	case _result56.Denied != nil:
+		return _result56.Denied
+	case _result56.InvalidArgument != nil:
+		return _result56.InvalidArgument
+	case _result56.Unavailable != nil:
+		return _result56.Unavailable
 	}
 
 	return nil
@@ -8649,26 +9925,26 @@ func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table 
 //   - Scope
 //   - Change
 func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte, scope *ConfigScope, change *ConfigChange) (_err error) {
-	var _args50 TabletAdminUpdateConfigArgs
-	_args50.Credential = credential
-	_args50.Scope = scope
-	_args50.Change = change
-	var _result52 TabletAdminUpdateConfigResult
-	_, _err = p.Client_().Call(ctx, "updateConfig", &_args50, &_result52)
+	var _args57 TabletAdminUpdateConfigArgs
+	_args57.Credential = credential
+	_args57.Scope = scope
+	_args57.Change = change
+	var _result59 TabletAdminUpdateConfigResult
+	_, _err = p.Client_().Call(ctx, "updateConfig", &_args57, &_result59)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result52.Refused != nil:
-		return _result52.Refused
-	case _result52.NotFound != nil:
-		return _result52.NotFound
-	case _result52.Denied != nil:
-		return _result52.Denied
-	case _result52.InvalidArgument != nil:
-		return _result52.InvalidArgument
-	case _result52.Unavailable != nil:
-		return _result52.Unavailable
+	case _result59.Refused != nil:
+		return _result59.Refused
+	case _result59.NotFound != nil:
+		return _result59.NotFound
+	case _result59.Denied != nil:
+		return _result59.Denied
+	case _result59.InvalidArgument != nil:
+		return _result59.InvalidArgument
+	case _result59.Unavailable != nil:
+		return _result59.Unavailable
 	}
 
 	return nil
@@ -8680,72 +9956,11 @@ func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte,
 //   - Credential
 //   - Scope
 func (p *TabletAdminClient) GetConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r *Config, _err error) {
-	var _args53 TabletAdminGetConfigArgs
-	_args53.Credential = credential
-	_args53.Scope = scope
-	var _result55 TabletAdminGetConfigResult
-	_, _err = p.Client_().Call(ctx, "getConfig", &_args53, &_result55)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result55.Refused != nil:
-		return _r, _result55.Refused
-	case _result55.NotFound != nil:
-		return _r, _result55.NotFound
-	case _result55.Denied != nil:
-		return _r, _result55.Denied
-	case _result55.InvalidArgument != nil:
-		return _r, _result55.InvalidArgument
-	case _result55.Unavailable != nil:
-		return _r, _result55.Unavailable
-	}
-
-	if _ret56 := _result55.GetSuccess(); _ret56 != nil {
-		return _ret56, nil
-	}
-	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "getConfig failed: unknown result")
-}
-
-// Dry-runs the settings of each table in a scope, and returns what cannot work.
-//
-// Parameters:
-//   - Credential
-//   - Scope
-func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error) {
-	var _args57 TabletAdminCheckConfigArgs
-	_args57.Credential = credential
-	_args57.Scope = scope
-	var _result59 TabletAdminCheckConfigResult
-	_, _err = p.Client_().Call(ctx, "checkConfig", &_args57, &_result59)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result59.Refused != nil:
-		return _r, _result59.Refused
-	case _result59.NotFound != nil:
-		return _r, _result59.NotFound
-	case _result59.Denied != nil:
-		return _r, _result59.Denied
-	case _result59.InvalidArgument != nil:
-		return _r, _result59.InvalidArgument
-	case _result59.Unavailable != nil:
-		return _r, _result59.Unavailable
-	}
-
-	return _result59.GetSuccess(), nil
-}
-
-// Returns what is wrong, and the totals of the servers and their tables.
-//
-// Parameters:
-//   - Credential
-func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error) {
-	var _args60 TabletAdminStatusArgs
+	var _args60 TabletAdminGetConfigArgs
 	_args60.Credential = credential
-	var _result62 TabletAdminStatusResult
-	_, _err = p.Client_().Call(ctx, "status", &_args60, &_result62)
+	_args60.Scope = scope
+	var _result62 TabletAdminGetConfigResult
+	_, _err = p.Client_().Call(ctx, "getConfig", &_args60, &_result62)
 	if _err != nil {
 		return
 	}
@@ -8765,18 +9980,20 @@ func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *
 	if _ret63 := _result62.GetSuccess(); _ret63 != nil {
 		return _ret63, nil
 	}
-	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "status failed: unknown result")
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "getConfig failed: unknown result")
 }
 
-// Returns the servers, sorted by address.
+// Dry-runs the settings of each table in a scope, and returns what cannot work.
 //
 // Parameters:
 //   - Credential
-func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r []*ServerInfo, _err error) {
-	var _args64 TabletAdminServersArgs
+//   - Scope
+func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error) {
+	var _args64 TabletAdminCheckConfigArgs
 	_args64.Credential = credential
-	var _result66 TabletAdminServersResult
-	_, _err = p.Client_().Call(ctx, "servers", &_args64, &_result66)
+	_args64.Scope = scope
+	var _result66 TabletAdminCheckConfigResult
+	_, _err = p.Client_().Call(ctx, "checkConfig", &_args64, &_result66)
 	if _err != nil {
 		return
 	}
@@ -8796,6 +10013,65 @@ func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r 
 	return _result66.GetSuccess(), nil
 }
 
+// Returns what is wrong, and the totals of the servers and their tables.
+//
+// Parameters:
+//   - Credential
+func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error) {
+	var _args67 TabletAdminStatusArgs
+	_args67.Credential = credential
+	var _result69 TabletAdminStatusResult
+	_, _err = p.Client_().Call(ctx, "status", &_args67, &_result69)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result69.Refused != nil:
+		return _r, _result69.Refused
+	case _result69.NotFound != nil:
+		return _r, _result69.NotFound
+	case _result69.Denied != nil:
+		return _r, _result69.Denied
+	case _result69.InvalidArgument != nil:
+		return _r, _result69.InvalidArgument
+	case _result69.Unavailable != nil:
+		return _r, _result69.Unavailable
+	}
+
+	if _ret70 := _result69.GetSuccess(); _ret70 != nil {
+		return _ret70, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "status failed: unknown result")
+}
+
+// Returns the servers, sorted by address.
+//
+// Parameters:
+//   - Credential
+func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r []*ServerInfo, _err error) {
+	var _args71 TabletAdminServersArgs
+	_args71.Credential = credential
+	var _result73 TabletAdminServersResult
+	_, _err = p.Client_().Call(ctx, "servers", &_args71, &_result73)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result73.Refused != nil:
+		return _r, _result73.Refused
+	case _result73.NotFound != nil:
+		return _r, _result73.NotFound
+	case _result73.Denied != nil:
+		return _r, _result73.Denied
+	case _result73.InvalidArgument != nil:
+		return _r, _result73.InvalidArgument
+	case _result73.Unavailable != nil:
+		return _r, _result73.Unavailable
+	}
+
+	return _result73.GetSuccess(), nil
+}
+
 // Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions.
 //
 // Parameters:
@@ -8805,28 +10081,28 @@ func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r 
 //   - Server
 //   - WaitMs
 func (p *TabletAdminClient) Move(ctx context.Context, credential []byte, table string, row []byte, server string, waitMs int64) (_err error) {
-	var _args67 TabletAdminMoveArgs
-	_args67.Credential = credential
-	_args67.Table = table
-	_args67.Row = row
-	_args67.Server = server
-	_args67.WaitMs = waitMs
-	var _result69 TabletAdminMoveResult
-	_, _err = p.Client_().Call(ctx, "move", &_args67, &_result69)
+	var _args74 TabletAdminMoveArgs
+	_args74.Credential = credential
+	_args74.Table = table
+	_args74.Row = row
+	_args74.Server = server
+	_args74.WaitMs = waitMs
+	var _result76 TabletAdminMoveResult
+	_, _err = p.Client_().Call(ctx, "move", &_args74, &_result76)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result69.Refused != nil:
-		return _result69.Refused
-	case _result69.NotFound != nil:
-		return _result69.NotFound
-	case _result69.Denied != nil:
-		return _result69.Denied
-	case _result69.InvalidArgument != nil:
-		return _result69.InvalidArgument
-	case _result69.Unavailable != nil:
-		return _result69.Unavailable
+	case _result76.Refused != nil:
+		return _result76.Refused
+	case _result76.NotFound != nil:
+		return _result76.NotFound
+	case _result76.Denied != nil:
+		return _result76.Denied
+	case _result76.InvalidArgument != nil:
+		return _result76.InvalidArgument
+	case _result76.Unavailable != nil:
+		return _result76.Unavailable
 	}
 
 	return nil
@@ -8839,111 +10115,47 @@ func (p *TabletAdminClient) Move(ctx context.Context, credential []byte, table s
 //   - Server
 //   - Options
 func (p *TabletAdminClient) Drain(ctx context.Context, credential []byte, server string, options *DrainOptions) (_err error) {
-	var _args70 TabletAdminDrainArgs
-	_args70.Credential = credential
-	_args70.Server = server
-	_args70.Options = options
-	var _result72 TabletAdminDrainResult
-	_, _err = p.Client_().Call(ctx, "drain", &_args70, &_result72)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result72.Refused != nil:
-		return _result72.Refused
-	case _result72.NotFound != nil:
-		return _result72.NotFound
-	case _result72.Denied != nil:
-		return _result72.Denied
-	case _result72.InvalidArgument != nil:
-		return _result72.InvalidArgument
-	case _result72.Unavailable != nil:
-		return _result72.Unavailable
-	}
-
-	return nil
-}
-
-// Pins the instance as it is now. It needs no flush, and holds no write back.
-//
-// Parameters:
-//   - Credential
-func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
-	var _args73 TabletAdminBeginBackupArgs
-	_args73.Credential = credential
-	var _result75 TabletAdminBeginBackupResult
-	_, _err = p.Client_().Call(ctx, "beginBackup", &_args73, &_result75)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result75.Refused != nil:
-		return _r, _result75.Refused
-	case _result75.NotFound != nil:
-		return _r, _result75.NotFound
-	case _result75.Denied != nil:
-		return _r, _result75.Denied
-	case _result75.InvalidArgument != nil:
-		return _r, _result75.InvalidArgument
-	case _result75.Unavailable != nil:
-		return _r, _result75.Unavailable
-	}
-
-	if _ret76 := _result75.GetSuccess(); _ret76 != nil {
-		return _ret76, nil
-	}
-	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "beginBackup failed: unknown result")
-}
-
-// Returns the SHA-256 of a piece that the backup lists.
-//
-// Parameters:
-//   - Credential
-//   - Backup
-//   - Piece
-func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error) {
-	var _args77 TabletAdminChecksumBackupPieceArgs
+	var _args77 TabletAdminDrainArgs
 	_args77.Credential = credential
-	_args77.Backup = backup
-	_args77.Piece = piece
-	var _result79 TabletAdminChecksumBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args77, &_result79)
+	_args77.Server = server
+	_args77.Options = options
+	var _result79 TabletAdminDrainResult
+	_, _err = p.Client_().Call(ctx, "drain", &_args77, &_result79)
 	if _err != nil {
 		return
 	}
 	switch {
 	case _result79.Refused != nil:
-		return _r, _result79.Refused
+		return _result79.Refused
 	case _result79.NotFound != nil:
-		return _r, _result79.NotFound
+		return _result79.NotFound
 	case _result79.Denied != nil:
-		return _r, _result79.Denied
+		return _result79.Denied
 	case _result79.InvalidArgument != nil:
-		return _r, _result79.InvalidArgument
+		return _result79.InvalidArgument
 	case _result79.Unavailable != nil:
-		return _r, _result79.Unavailable
+		return _result79.Unavailable
 	}
 
-	return _result79.GetSuccess(), nil
+	return nil
 }
 
-// Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
+// Imports a directory within this server's general.import.dirs, wholly or not at all. An export makes
+// a new table; other RFiles are added to one that exists. Hanging up cancels it.
 //
 // Parameters:
 //   - Credential
-//   - Backup
-//   - Piece
-//   - Offset
-//   - Length
-func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error) {
-	var _args80 TabletAdminReadBackupPieceArgs
+//   - Table
+//   - Directory
+//   - Options
+func (p *TabletAdminClient) ImportFiles(ctx context.Context, credential []byte, table string, directory string, options *ImportOptions) (_r *Transferred, _err error) {
+	var _args80 TabletAdminImportFilesArgs
 	_args80.Credential = credential
-	_args80.Backup = backup
-	_args80.Piece = piece
-	_args80.Offset = offset
-	_args80.Length = length
-	var _result82 TabletAdminReadBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args80, &_result82)
+	_args80.Table = table
+	_args80.Directory = directory
+	_args80.Options = options
+	var _result82 TabletAdminImportFilesResult
+	_, _err = p.Client_().Call(ctx, "importFiles", &_args80, &_result82)
 	if _err != nil {
 		return
 	}
@@ -8960,7 +10172,174 @@ func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []by
 		return _r, _result82.Unavailable
 	}
 
-	return _result82.GetSuccess(), nil
+	if _ret83 := _result82.GetSuccess(); _ret83 != nil {
+		return _ret83, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "importFiles failed: unknown result")
+}
+
+// Exports a table into such a directory. One that is online is flushed first: waitMs is as in TabletOptions.
+//
+// Parameters:
+//   - Credential
+//   - Table
+//   - Directory
+//   - WaitMs
+func (p *TabletAdminClient) ExportFiles(ctx context.Context, credential []byte, table string, directory string, waitMs int64) (_r *Transferred, _err error) {
+	var _args84 TabletAdminExportFilesArgs
+	_args84.Credential = credential
+	_args84.Table = table
+	_args84.Directory = directory
+	_args84.WaitMs = waitMs
+	var _result86 TabletAdminExportFilesResult
+	_, _err = p.Client_().Call(ctx, "exportFiles", &_args84, &_result86)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result86.Refused != nil:
+		return _r, _result86.Refused
+	case _result86.NotFound != nil:
+		return _r, _result86.NotFound
+	case _result86.Denied != nil:
+		return _r, _result86.Denied
+	case _result86.InvalidArgument != nil:
+		return _r, _result86.InvalidArgument
+	case _result86.Unavailable != nil:
+		return _r, _result86.Unavailable
+	}
+
+	if _ret87 := _result86.GetSuccess(); _ret87 != nil {
+		return _ret87, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "exportFiles failed: unknown result")
+}
+
+// Returns those under way on this server, oldest first: all with the system permission, or else the caller's.
+//
+// Parameters:
+//   - Credential
+func (p *TabletAdminClient) Transfers(ctx context.Context, credential []byte) (_r []*Transfer, _err error) {
+	var _args88 TabletAdminTransfersArgs
+	_args88.Credential = credential
+	var _result90 TabletAdminTransfersResult
+	_, _err = p.Client_().Call(ctx, "transfers", &_args88, &_result90)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result90.Refused != nil:
+		return _r, _result90.Refused
+	case _result90.NotFound != nil:
+		return _r, _result90.NotFound
+	case _result90.Denied != nil:
+		return _r, _result90.Denied
+	case _result90.InvalidArgument != nil:
+		return _r, _result90.InvalidArgument
+	case _result90.Unavailable != nil:
+		return _r, _result90.Unavailable
+	}
+
+	return _result90.GetSuccess(), nil
+}
+
+// Pins the instance as it is now. It needs no flush, and holds no write back.
+//
+// Parameters:
+//   - Credential
+func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
+	var _args91 TabletAdminBeginBackupArgs
+	_args91.Credential = credential
+	var _result93 TabletAdminBeginBackupResult
+	_, _err = p.Client_().Call(ctx, "beginBackup", &_args91, &_result93)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result93.Refused != nil:
+		return _r, _result93.Refused
+	case _result93.NotFound != nil:
+		return _r, _result93.NotFound
+	case _result93.Denied != nil:
+		return _r, _result93.Denied
+	case _result93.InvalidArgument != nil:
+		return _r, _result93.InvalidArgument
+	case _result93.Unavailable != nil:
+		return _r, _result93.Unavailable
+	}
+
+	if _ret94 := _result93.GetSuccess(); _ret94 != nil {
+		return _ret94, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "beginBackup failed: unknown result")
+}
+
+// Returns the SHA-256 of a piece that the backup lists.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+//   - Piece
+func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error) {
+	var _args95 TabletAdminChecksumBackupPieceArgs
+	_args95.Credential = credential
+	_args95.Backup = backup
+	_args95.Piece = piece
+	var _result97 TabletAdminChecksumBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args95, &_result97)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result97.Refused != nil:
+		return _r, _result97.Refused
+	case _result97.NotFound != nil:
+		return _r, _result97.NotFound
+	case _result97.Denied != nil:
+		return _r, _result97.Denied
+	case _result97.InvalidArgument != nil:
+		return _r, _result97.InvalidArgument
+	case _result97.Unavailable != nil:
+		return _r, _result97.Unavailable
+	}
+
+	return _result97.GetSuccess(), nil
+}
+
+// Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+//   - Piece
+//   - Offset
+//   - Length
+func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error) {
+	var _args98 TabletAdminReadBackupPieceArgs
+	_args98.Credential = credential
+	_args98.Backup = backup
+	_args98.Piece = piece
+	_args98.Offset = offset
+	_args98.Length = length
+	var _result100 TabletAdminReadBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args98, &_result100)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result100.Refused != nil:
+		return _r, _result100.Refused
+	case _result100.NotFound != nil:
+		return _r, _result100.NotFound
+	case _result100.Denied != nil:
+		return _r, _result100.Denied
+	case _result100.InvalidArgument != nil:
+		return _r, _result100.InvalidArgument
+	case _result100.Unavailable != nil:
+		return _r, _result100.Unavailable
+	}
+
+	return _result100.GetSuccess(), nil
 }
 
 // Gives up the pieces under wal/, so that the server can free their space.
@@ -8969,25 +10348,25 @@ func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []by
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args83 TabletAdminReleaseBackupLogsArgs
-	_args83.Credential = credential
-	_args83.Backup = backup
-	var _result85 TabletAdminReleaseBackupLogsResult
-	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args83, &_result85)
+	var _args101 TabletAdminReleaseBackupLogsArgs
+	_args101.Credential = credential
+	_args101.Backup = backup
+	var _result103 TabletAdminReleaseBackupLogsResult
+	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args101, &_result103)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result85.Refused != nil:
-		return _result85.Refused
-	case _result85.NotFound != nil:
-		return _result85.NotFound
-	case _result85.Denied != nil:
-		return _result85.Denied
-	case _result85.InvalidArgument != nil:
-		return _result85.InvalidArgument
-	case _result85.Unavailable != nil:
-		return _result85.Unavailable
+	case _result103.Refused != nil:
+		return _result103.Refused
+	case _result103.NotFound != nil:
+		return _result103.NotFound
+	case _result103.Denied != nil:
+		return _result103.Denied
+	case _result103.InvalidArgument != nil:
+		return _result103.InvalidArgument
+	case _result103.Unavailable != nil:
+		return _result103.Unavailable
 	}
 
 	return nil
@@ -8999,25 +10378,25 @@ func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) EndBackup(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args86 TabletAdminEndBackupArgs
-	_args86.Credential = credential
-	_args86.Backup = backup
-	var _result88 TabletAdminEndBackupResult
-	_, _err = p.Client_().Call(ctx, "endBackup", &_args86, &_result88)
+	var _args104 TabletAdminEndBackupArgs
+	_args104.Credential = credential
+	_args104.Backup = backup
+	var _result106 TabletAdminEndBackupResult
+	_, _err = p.Client_().Call(ctx, "endBackup", &_args104, &_result106)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result88.Refused != nil:
-		return _result88.Refused
-	case _result88.NotFound != nil:
-		return _result88.NotFound
-	case _result88.Denied != nil:
-		return _result88.Denied
-	case _result88.InvalidArgument != nil:
-		return _result88.InvalidArgument
-	case _result88.Unavailable != nil:
-		return _result88.Unavailable
+	case _result106.Refused != nil:
+		return _result106.Refused
+	case _result106.NotFound != nil:
+		return _result106.NotFound
+	case _result106.Denied != nil:
+		return _result106.Denied
+	case _result106.InvalidArgument != nil:
+		return _result106.InvalidArgument
+	case _result106.Unavailable != nil:
+		return _result106.Unavailable
 	}
 
 	return nil
@@ -9043,25 +10422,28 @@ func (p *TabletAdminProcessor) ProcessorMap() map[string]thrift.TProcessorFuncti
 
 func NewTabletAdminProcessor(handler TabletAdmin) *TabletAdminProcessor {
 
-	self89 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
-	self89.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
-	self89.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
-	self89.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
-	self89.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
-	self89.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
-	self89.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
-	self89.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
-	self89.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
-	self89.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
-	self89.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
-	self89.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
-	self89.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
-	self89.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
-	self89.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
-	self89.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
-	self89.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
-	self89.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
-	return self89
+	self107 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
+	self107.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
+	self107.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
+	self107.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
+	self107.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
+	self107.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
+	self107.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
+	self107.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
+	self107.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
+	self107.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
+	self107.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
+	self107.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
+	self107.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
+	self107.processorMap["importFiles"] = &tabletAdminProcessorImportFiles{handler: handler}
+	self107.processorMap["exportFiles"] = &tabletAdminProcessorExportFiles{handler: handler}
+	self107.processorMap["transfers"] = &tabletAdminProcessorTransfers{handler: handler}
+	self107.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
+	self107.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
+	self107.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
+	self107.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
+	self107.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
+	return self107
 }
 
 func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
@@ -9074,12 +10456,12 @@ func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.
 	}
 	iprot.Skip(ctx, thrift.STRUCT)
 	iprot.ReadMessageEnd(ctx)
-	x90 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
+	x108 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
 	oprot.WriteMessageBegin(ctx, name, thrift.EXCEPTION, seqId)
-	x90.Write(ctx, oprot)
+	x108.Write(ctx, oprot)
 	oprot.WriteMessageEnd(ctx)
 	oprot.Flush(ctx)
-	return false, x90
+	return false, x108
 }
 
 type tabletAdminProcessorTablets struct {
@@ -9087,7 +10469,7 @@ type tabletAdminProcessorTablets struct {
 }
 
 func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err91 thrift.TException
+	var _write_err109 thrift.TException
 	args := NewTabletAdminTabletsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9129,22 +10511,22 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc92 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
+			_exc110 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err91 = thrift.WrapTException(err2)
+				_write_err109 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc92.Write(ctx, oprot); _write_err91 == nil && err2 != nil {
-				_write_err91 = thrift.WrapTException(err2)
+			if err2 := _exc110.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err91 == nil && err2 != nil {
-				_write_err91 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err91 == nil && err2 != nil {
-				_write_err91 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
+				_write_err109 = thrift.WrapTException(err2)
 			}
-			if _write_err91 != nil {
+			if _write_err109 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err91,
+					WriteError:    _write_err109,
 					EndpointError: err,
 				}
 			}
@@ -9157,20 +10539,20 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.REPLY, seqId); err2 != nil {
-		_write_err91 = thrift.WrapTException(err2)
+		_write_err109 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err91 == nil && err2 != nil {
-		_write_err91 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err91 == nil && err2 != nil {
-		_write_err91 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err91 == nil && err2 != nil {
-		_write_err91 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
+		_write_err109 = thrift.WrapTException(err2)
 	}
-	if _write_err91 != nil {
+	if _write_err109 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err91,
+			WriteError:    _write_err109,
 			EndpointError: err,
 		}
 	}
@@ -9182,7 +10564,7 @@ type tabletAdminProcessorFlush struct {
 }
 
 func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err93 thrift.TException
+	var _write_err111 thrift.TException
 	args := NewTabletAdminFlushArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9225,22 +10607,22 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc94 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
+			_exc112 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err93 = thrift.WrapTException(err2)
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc94.Write(ctx, oprot); _write_err93 == nil && err2 != nil {
-				_write_err93 = thrift.WrapTException(err2)
+			if err2 := _exc112.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err93 == nil && err2 != nil {
-				_write_err93 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err93 == nil && err2 != nil {
-				_write_err93 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
+				_write_err111 = thrift.WrapTException(err2)
 			}
-			if _write_err93 != nil {
+			if _write_err111 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err93,
+					WriteError:    _write_err111,
 					EndpointError: err,
 				}
 			}
@@ -9248,20 +10630,20 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.REPLY, seqId); err2 != nil {
-		_write_err93 = thrift.WrapTException(err2)
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err93 == nil && err2 != nil {
-		_write_err93 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err93 == nil && err2 != nil {
-		_write_err93 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err93 == nil && err2 != nil {
-		_write_err93 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
+		_write_err111 = thrift.WrapTException(err2)
 	}
-	if _write_err93 != nil {
+	if _write_err111 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err93,
+			WriteError:    _write_err111,
 			EndpointError: err,
 		}
 	}
@@ -9273,7 +10655,7 @@ type tabletAdminProcessorUnload struct {
 }
 
 func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err95 thrift.TException
+	var _write_err113 thrift.TException
 	args := NewTabletAdminUnloadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9316,22 +10698,22 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc96 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
+			_exc114 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err95 = thrift.WrapTException(err2)
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc96.Write(ctx, oprot); _write_err95 == nil && err2 != nil {
-				_write_err95 = thrift.WrapTException(err2)
+			if err2 := _exc114.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err95 == nil && err2 != nil {
-				_write_err95 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err95 == nil && err2 != nil {
-				_write_err95 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
+				_write_err113 = thrift.WrapTException(err2)
 			}
-			if _write_err95 != nil {
+			if _write_err113 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err95,
+					WriteError:    _write_err113,
 					EndpointError: err,
 				}
 			}
@@ -9339,20 +10721,20 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.REPLY, seqId); err2 != nil {
-		_write_err95 = thrift.WrapTException(err2)
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err95 == nil && err2 != nil {
-		_write_err95 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err95 == nil && err2 != nil {
-		_write_err95 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err95 == nil && err2 != nil {
-		_write_err95 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
+		_write_err113 = thrift.WrapTException(err2)
 	}
-	if _write_err95 != nil {
+	if _write_err113 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err95,
+			WriteError:    _write_err113,
 			EndpointError: err,
 		}
 	}
@@ -9364,7 +10746,7 @@ type tabletAdminProcessorLoad struct {
 }
 
 func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err97 thrift.TException
+	var _write_err115 thrift.TException
 	args := NewTabletAdminLoadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9407,22 +10789,22 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc98 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
+			_exc116 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err97 = thrift.WrapTException(err2)
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc98.Write(ctx, oprot); _write_err97 == nil && err2 != nil {
-				_write_err97 = thrift.WrapTException(err2)
+			if err2 := _exc116.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err97 == nil && err2 != nil {
-				_write_err97 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err97 == nil && err2 != nil {
-				_write_err97 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
+				_write_err115 = thrift.WrapTException(err2)
 			}
-			if _write_err97 != nil {
+			if _write_err115 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err97,
+					WriteError:    _write_err115,
 					EndpointError: err,
 				}
 			}
@@ -9430,20 +10812,20 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.REPLY, seqId); err2 != nil {
-		_write_err97 = thrift.WrapTException(err2)
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err97 == nil && err2 != nil {
-		_write_err97 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err97 == nil && err2 != nil {
-		_write_err97 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err97 == nil && err2 != nil {
-		_write_err97 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
+		_write_err115 = thrift.WrapTException(err2)
 	}
-	if _write_err97 != nil {
+	if _write_err115 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err97,
+			WriteError:    _write_err115,
 			EndpointError: err,
 		}
 	}
@@ -9455,7 +10837,7 @@ type tabletAdminProcessorSplit struct {
 }
 
 func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err99 thrift.TException
+	var _write_err117 thrift.TException
 	args := NewTabletAdminSplitArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9497,22 +10879,22 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc100 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
+			_exc118 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err99 = thrift.WrapTException(err2)
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc100.Write(ctx, oprot); _write_err99 == nil && err2 != nil {
-				_write_err99 = thrift.WrapTException(err2)
+			if err2 := _exc118.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err99 == nil && err2 != nil {
-				_write_err99 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err99 == nil && err2 != nil {
-				_write_err99 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
+				_write_err117 = thrift.WrapTException(err2)
 			}
-			if _write_err99 != nil {
+			if _write_err117 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err99,
+					WriteError:    _write_err117,
 					EndpointError: err,
 				}
 			}
@@ -9520,20 +10902,20 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.REPLY, seqId); err2 != nil {
-		_write_err99 = thrift.WrapTException(err2)
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err99 == nil && err2 != nil {
-		_write_err99 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err99 == nil && err2 != nil {
-		_write_err99 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err99 == nil && err2 != nil {
-		_write_err99 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
+		_write_err117 = thrift.WrapTException(err2)
 	}
-	if _write_err99 != nil {
+	if _write_err117 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err99,
+			WriteError:    _write_err117,
 			EndpointError: err,
 		}
 	}
@@ -9545,7 +10927,7 @@ type tabletAdminProcessorUpdateConfig struct {
 }
 
 func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err101 thrift.TException
+	var _write_err119 thrift.TException
 	args := NewTabletAdminUpdateConfigArgs()
 	args.Scope = &ConfigScope{}
 	args.Change = &ConfigChange{}
@@ -9589,22 +10971,22 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 					}
 				}
 			}
-			_exc102 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
+			_exc120 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err101 = thrift.WrapTException(err2)
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc102.Write(ctx, oprot); _write_err101 == nil && err2 != nil {
-				_write_err101 = thrift.WrapTException(err2)
+			if err2 := _exc120.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err101 == nil && err2 != nil {
-				_write_err101 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err101 == nil && err2 != nil {
-				_write_err101 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
+				_write_err119 = thrift.WrapTException(err2)
 			}
-			if _write_err101 != nil {
+			if _write_err119 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err101,
+					WriteError:    _write_err119,
 					EndpointError: err,
 				}
 			}
@@ -9612,20 +10994,20 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err101 = thrift.WrapTException(err2)
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err101 == nil && err2 != nil {
-		_write_err101 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err101 == nil && err2 != nil {
-		_write_err101 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err101 == nil && err2 != nil {
-		_write_err101 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
+		_write_err119 = thrift.WrapTException(err2)
 	}
-	if _write_err101 != nil {
+	if _write_err119 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err101,
+			WriteError:    _write_err119,
 			EndpointError: err,
 		}
 	}
@@ -9637,7 +11019,7 @@ type tabletAdminProcessorGetConfig struct {
 }
 
 func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err103 thrift.TException
+	var _write_err121 thrift.TException
 	args := NewTabletAdminGetConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9680,22 +11062,22 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc104 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
+			_exc122 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err103 = thrift.WrapTException(err2)
+				_write_err121 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc104.Write(ctx, oprot); _write_err103 == nil && err2 != nil {
-				_write_err103 = thrift.WrapTException(err2)
+			if err2 := _exc122.Write(ctx, oprot); _write_err121 == nil && err2 != nil {
+				_write_err121 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err103 == nil && err2 != nil {
-				_write_err103 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err121 == nil && err2 != nil {
+				_write_err121 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err103 == nil && err2 != nil {
-				_write_err103 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err121 == nil && err2 != nil {
+				_write_err121 = thrift.WrapTException(err2)
 			}
-			if _write_err103 != nil {
+			if _write_err121 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err103,
+					WriteError:    _write_err121,
 					EndpointError: err,
 				}
 			}
@@ -9705,20 +11087,20 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err103 = thrift.WrapTException(err2)
+		_write_err121 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err103 == nil && err2 != nil {
-		_write_err103 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err121 == nil && err2 != nil {
+		_write_err121 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err103 == nil && err2 != nil {
-		_write_err103 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err121 == nil && err2 != nil {
+		_write_err121 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err103 == nil && err2 != nil {
-		_write_err103 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err121 == nil && err2 != nil {
+		_write_err121 = thrift.WrapTException(err2)
 	}
-	if _write_err103 != nil {
+	if _write_err121 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err103,
+			WriteError:    _write_err121,
 			EndpointError: err,
 		}
 	}
@@ -9730,7 +11112,7 @@ type tabletAdminProcessorCheckConfig struct {
 }
 
 func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err105 thrift.TException
+	var _write_err123 thrift.TException
 	args := NewTabletAdminCheckConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -9773,22 +11155,22 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc106 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
+			_exc124 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err105 = thrift.WrapTException(err2)
+				_write_err123 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc106.Write(ctx, oprot); _write_err105 == nil && err2 != nil {
-				_write_err105 = thrift.WrapTException(err2)
+			if err2 := _exc124.Write(ctx, oprot); _write_err123 == nil && err2 != nil {
+				_write_err123 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err105 == nil && err2 != nil {
-				_write_err105 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err123 == nil && err2 != nil {
+				_write_err123 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err105 == nil && err2 != nil {
-				_write_err105 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err123 == nil && err2 != nil {
+				_write_err123 = thrift.WrapTException(err2)
 			}
-			if _write_err105 != nil {
+			if _write_err123 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err105,
+					WriteError:    _write_err123,
 					EndpointError: err,
 				}
 			}
@@ -9801,20 +11183,20 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err105 = thrift.WrapTException(err2)
+		_write_err123 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err105 == nil && err2 != nil {
-		_write_err105 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err123 == nil && err2 != nil {
+		_write_err123 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err105 == nil && err2 != nil {
-		_write_err105 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err123 == nil && err2 != nil {
+		_write_err123 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err105 == nil && err2 != nil {
-		_write_err105 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err123 == nil && err2 != nil {
+		_write_err123 = thrift.WrapTException(err2)
 	}
-	if _write_err105 != nil {
+	if _write_err123 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err105,
+			WriteError:    _write_err123,
 			EndpointError: err,
 		}
 	}
@@ -9826,7 +11208,7 @@ type tabletAdminProcessorStatus struct {
 }
 
 func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err107 thrift.TException
+	var _write_err125 thrift.TException
 	args := NewTabletAdminStatusArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9868,22 +11250,22 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc108 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
+			_exc126 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err107 = thrift.WrapTException(err2)
+				_write_err125 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc108.Write(ctx, oprot); _write_err107 == nil && err2 != nil {
-				_write_err107 = thrift.WrapTException(err2)
+			if err2 := _exc126.Write(ctx, oprot); _write_err125 == nil && err2 != nil {
+				_write_err125 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err107 == nil && err2 != nil {
-				_write_err107 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err125 == nil && err2 != nil {
+				_write_err125 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err107 == nil && err2 != nil {
-				_write_err107 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err125 == nil && err2 != nil {
+				_write_err125 = thrift.WrapTException(err2)
 			}
-			if _write_err107 != nil {
+			if _write_err125 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err107,
+					WriteError:    _write_err125,
 					EndpointError: err,
 				}
 			}
@@ -9893,20 +11275,20 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.REPLY, seqId); err2 != nil {
-		_write_err107 = thrift.WrapTException(err2)
+		_write_err125 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err107 == nil && err2 != nil {
-		_write_err107 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err125 == nil && err2 != nil {
+		_write_err125 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err107 == nil && err2 != nil {
-		_write_err107 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err125 == nil && err2 != nil {
+		_write_err125 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err107 == nil && err2 != nil {
-		_write_err107 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err125 == nil && err2 != nil {
+		_write_err125 = thrift.WrapTException(err2)
 	}
-	if _write_err107 != nil {
+	if _write_err125 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err107,
+			WriteError:    _write_err125,
 			EndpointError: err,
 		}
 	}
@@ -9918,7 +11300,7 @@ type tabletAdminProcessorServers struct {
 }
 
 func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err109 thrift.TException
+	var _write_err127 thrift.TException
 	args := NewTabletAdminServersArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -9960,22 +11342,22 @@ func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc110 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
+			_exc128 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+				_write_err127 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc110.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := _exc128.Write(ctx, oprot); _write_err127 == nil && err2 != nil {
+				_write_err127 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err127 == nil && err2 != nil {
+				_write_err127 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err127 == nil && err2 != nil {
+				_write_err127 = thrift.WrapTException(err2)
 			}
-			if _write_err109 != nil {
+			if _write_err127 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err109,
+					WriteError:    _write_err127,
 					EndpointError: err,
 				}
 			}
@@ -9988,20 +11370,20 @@ func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.REPLY, seqId); err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+		_write_err127 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err127 == nil && err2 != nil {
+		_write_err127 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err127 == nil && err2 != nil {
+		_write_err127 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err127 == nil && err2 != nil {
+		_write_err127 = thrift.WrapTException(err2)
 	}
-	if _write_err109 != nil {
+	if _write_err127 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err109,
+			WriteError:    _write_err127,
 			EndpointError: err,
 		}
 	}
@@ -10013,7 +11395,7 @@ type tabletAdminProcessorMove struct {
 }
 
 func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err111 thrift.TException
+	var _write_err129 thrift.TException
 	args := NewTabletAdminMoveArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10055,22 +11437,22 @@ func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc112 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
+			_exc130 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+				_write_err129 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc112.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := _exc130.Write(ctx, oprot); _write_err129 == nil && err2 != nil {
+				_write_err129 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err129 == nil && err2 != nil {
+				_write_err129 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err129 == nil && err2 != nil {
+				_write_err129 = thrift.WrapTException(err2)
 			}
-			if _write_err111 != nil {
+			if _write_err129 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err111,
+					WriteError:    _write_err129,
 					EndpointError: err,
 				}
 			}
@@ -10078,20 +11460,20 @@ func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.REPLY, seqId); err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+		_write_err129 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err129 == nil && err2 != nil {
+		_write_err129 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err129 == nil && err2 != nil {
+		_write_err129 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err129 == nil && err2 != nil {
+		_write_err129 = thrift.WrapTException(err2)
 	}
-	if _write_err111 != nil {
+	if _write_err129 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err111,
+			WriteError:    _write_err129,
 			EndpointError: err,
 		}
 	}
@@ -10103,7 +11485,7 @@ type tabletAdminProcessorDrain struct {
 }
 
 func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err113 thrift.TException
+	var _write_err131 thrift.TException
 	args := NewTabletAdminDrainArgs()
 	args.Options = &DrainOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -10146,22 +11528,22 @@ func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc114 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
+			_exc132 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+				_write_err131 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc114.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := _exc132.Write(ctx, oprot); _write_err131 == nil && err2 != nil {
+				_write_err131 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err131 == nil && err2 != nil {
+				_write_err131 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err131 == nil && err2 != nil {
+				_write_err131 = thrift.WrapTException(err2)
 			}
-			if _write_err113 != nil {
+			if _write_err131 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err113,
+					WriteError:    _write_err131,
 					EndpointError: err,
 				}
 			}
@@ -10169,20 +11551,300 @@ func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.REPLY, seqId); err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+		_write_err131 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err131 == nil && err2 != nil {
+		_write_err131 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err131 == nil && err2 != nil {
+		_write_err131 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err131 == nil && err2 != nil {
+		_write_err131 = thrift.WrapTException(err2)
 	}
-	if _write_err113 != nil {
+	if _write_err131 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err113,
+			WriteError:    _write_err131,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorImportFiles struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorImportFiles) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err133 thrift.TException
+	args := NewTabletAdminImportFilesArgs()
+	args.Options = &ImportOptions{}
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "importFiles", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminImportFilesResult{}
+	if retval, err2 := p.handler.ImportFiles(ctx, args.Credential, args.Table, args.Directory, args.Options); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc134 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing importFiles: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "importFiles", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err133 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc134.Write(ctx, oprot); _write_err133 == nil && err2 != nil {
+				_write_err133 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err133 == nil && err2 != nil {
+				_write_err133 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err133 == nil && err2 != nil {
+				_write_err133 = thrift.WrapTException(err2)
+			}
+			if _write_err133 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err133,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "importFiles", thrift.REPLY, seqId); err2 != nil {
+		_write_err133 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err133 == nil && err2 != nil {
+		_write_err133 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err133 == nil && err2 != nil {
+		_write_err133 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err133 == nil && err2 != nil {
+		_write_err133 = thrift.WrapTException(err2)
+	}
+	if _write_err133 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err133,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorExportFiles struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorExportFiles) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err135 thrift.TException
+	args := NewTabletAdminExportFilesArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "exportFiles", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminExportFilesResult{}
+	if retval, err2 := p.handler.ExportFiles(ctx, args.Credential, args.Table, args.Directory, args.WaitMs); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc136 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing exportFiles: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "exportFiles", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err135 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc136.Write(ctx, oprot); _write_err135 == nil && err2 != nil {
+				_write_err135 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err135 == nil && err2 != nil {
+				_write_err135 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err135 == nil && err2 != nil {
+				_write_err135 = thrift.WrapTException(err2)
+			}
+			if _write_err135 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err135,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "exportFiles", thrift.REPLY, seqId); err2 != nil {
+		_write_err135 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err135 == nil && err2 != nil {
+		_write_err135 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err135 == nil && err2 != nil {
+		_write_err135 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err135 == nil && err2 != nil {
+		_write_err135 = thrift.WrapTException(err2)
+	}
+	if _write_err135 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err135,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorTransfers struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorTransfers) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err137 thrift.TException
+	args := NewTabletAdminTransfersArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "transfers", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminTransfersResult{}
+	if retval, err2 := p.handler.Transfers(ctx, args.Credential); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc138 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing transfers: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "transfers", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err137 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc138.Write(ctx, oprot); _write_err137 == nil && err2 != nil {
+				_write_err137 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err137 == nil && err2 != nil {
+				_write_err137 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err137 == nil && err2 != nil {
+				_write_err137 = thrift.WrapTException(err2)
+			}
+			if _write_err137 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err137,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+		if retval == nil {
+			result.Success = []*Transfer{}
+		}
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "transfers", thrift.REPLY, seqId); err2 != nil {
+		_write_err137 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err137 == nil && err2 != nil {
+		_write_err137 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err137 == nil && err2 != nil {
+		_write_err137 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err137 == nil && err2 != nil {
+		_write_err137 = thrift.WrapTException(err2)
+	}
+	if _write_err137 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err137,
 			EndpointError: err,
 		}
 	}
@@ -10194,7 +11856,7 @@ type tabletAdminProcessorBeginBackup struct {
 }
 
 func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err115 thrift.TException
+	var _write_err139 thrift.TException
 	args := NewTabletAdminBeginBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10236,22 +11898,22 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc116 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
+			_exc140 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+				_write_err139 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc116.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := _exc140.Write(ctx, oprot); _write_err139 == nil && err2 != nil {
+				_write_err139 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err139 == nil && err2 != nil {
+				_write_err139 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err139 == nil && err2 != nil {
+				_write_err139 = thrift.WrapTException(err2)
 			}
-			if _write_err115 != nil {
+			if _write_err139 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err115,
+					WriteError:    _write_err139,
 					EndpointError: err,
 				}
 			}
@@ -10261,20 +11923,20 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+		_write_err139 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err139 == nil && err2 != nil {
+		_write_err139 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err139 == nil && err2 != nil {
+		_write_err139 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err139 == nil && err2 != nil {
+		_write_err139 = thrift.WrapTException(err2)
 	}
-	if _write_err115 != nil {
+	if _write_err139 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err115,
+			WriteError:    _write_err139,
 			EndpointError: err,
 		}
 	}
@@ -10286,7 +11948,7 @@ type tabletAdminProcessorChecksumBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err117 thrift.TException
+	var _write_err141 thrift.TException
 	args := NewTabletAdminChecksumBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10328,22 +11990,22 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 					}
 				}
 			}
-			_exc118 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
+			_exc142 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+				_write_err141 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc118.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := _exc142.Write(ctx, oprot); _write_err141 == nil && err2 != nil {
+				_write_err141 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err141 == nil && err2 != nil {
+				_write_err141 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err141 == nil && err2 != nil {
+				_write_err141 = thrift.WrapTException(err2)
 			}
-			if _write_err117 != nil {
+			if _write_err141 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err117,
+					WriteError:    _write_err141,
 					EndpointError: err,
 				}
 			}
@@ -10353,20 +12015,20 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+		_write_err141 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err141 == nil && err2 != nil {
+		_write_err141 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err141 == nil && err2 != nil {
+		_write_err141 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err141 == nil && err2 != nil {
+		_write_err141 = thrift.WrapTException(err2)
 	}
-	if _write_err117 != nil {
+	if _write_err141 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err117,
+			WriteError:    _write_err141,
 			EndpointError: err,
 		}
 	}
@@ -10378,7 +12040,7 @@ type tabletAdminProcessorReadBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err119 thrift.TException
+	var _write_err143 thrift.TException
 	args := NewTabletAdminReadBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10420,22 +12082,22 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 					}
 				}
 			}
-			_exc120 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
+			_exc144 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+				_write_err143 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc120.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := _exc144.Write(ctx, oprot); _write_err143 == nil && err2 != nil {
+				_write_err143 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err143 == nil && err2 != nil {
+				_write_err143 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err143 == nil && err2 != nil {
+				_write_err143 = thrift.WrapTException(err2)
 			}
-			if _write_err119 != nil {
+			if _write_err143 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err119,
+					WriteError:    _write_err143,
 					EndpointError: err,
 				}
 			}
@@ -10445,20 +12107,20 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+		_write_err143 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err143 == nil && err2 != nil {
+		_write_err143 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err143 == nil && err2 != nil {
+		_write_err143 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err143 == nil && err2 != nil {
+		_write_err143 = thrift.WrapTException(err2)
 	}
-	if _write_err119 != nil {
+	if _write_err143 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err119,
+			WriteError:    _write_err143,
 			EndpointError: err,
 		}
 	}
@@ -10470,7 +12132,7 @@ type tabletAdminProcessorReleaseBackupLogs struct {
 }
 
 func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err121 thrift.TException
+	var _write_err145 thrift.TException
 	args := NewTabletAdminReleaseBackupLogsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10512,22 +12174,22 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 					}
 				}
 			}
-			_exc122 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
+			_exc146 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err121 = thrift.WrapTException(err2)
+				_write_err145 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc122.Write(ctx, oprot); _write_err121 == nil && err2 != nil {
-				_write_err121 = thrift.WrapTException(err2)
+			if err2 := _exc146.Write(ctx, oprot); _write_err145 == nil && err2 != nil {
+				_write_err145 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err121 == nil && err2 != nil {
-				_write_err121 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err145 == nil && err2 != nil {
+				_write_err145 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err121 == nil && err2 != nil {
-				_write_err121 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err145 == nil && err2 != nil {
+				_write_err145 = thrift.WrapTException(err2)
 			}
-			if _write_err121 != nil {
+			if _write_err145 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err121,
+					WriteError:    _write_err145,
 					EndpointError: err,
 				}
 			}
@@ -10535,20 +12197,20 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.REPLY, seqId); err2 != nil {
-		_write_err121 = thrift.WrapTException(err2)
+		_write_err145 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err121 == nil && err2 != nil {
-		_write_err121 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err145 == nil && err2 != nil {
+		_write_err145 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err121 == nil && err2 != nil {
-		_write_err121 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err145 == nil && err2 != nil {
+		_write_err145 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err121 == nil && err2 != nil {
-		_write_err121 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err145 == nil && err2 != nil {
+		_write_err145 = thrift.WrapTException(err2)
 	}
-	if _write_err121 != nil {
+	if _write_err145 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err121,
+			WriteError:    _write_err145,
 			EndpointError: err,
 		}
 	}
@@ -10560,7 +12222,7 @@ type tabletAdminProcessorEndBackup struct {
 }
 
 func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err123 thrift.TException
+	var _write_err147 thrift.TException
 	args := NewTabletAdminEndBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10602,22 +12264,22 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc124 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
+			_exc148 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err123 = thrift.WrapTException(err2)
+				_write_err147 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc124.Write(ctx, oprot); _write_err123 == nil && err2 != nil {
-				_write_err123 = thrift.WrapTException(err2)
+			if err2 := _exc148.Write(ctx, oprot); _write_err147 == nil && err2 != nil {
+				_write_err147 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err123 == nil && err2 != nil {
-				_write_err123 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err147 == nil && err2 != nil {
+				_write_err147 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err123 == nil && err2 != nil {
-				_write_err123 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err147 == nil && err2 != nil {
+				_write_err147 = thrift.WrapTException(err2)
 			}
-			if _write_err123 != nil {
+			if _write_err147 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err123,
+					WriteError:    _write_err147,
 					EndpointError: err,
 				}
 			}
@@ -10625,20 +12287,20 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err123 = thrift.WrapTException(err2)
+		_write_err147 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err123 == nil && err2 != nil {
-		_write_err123 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err147 == nil && err2 != nil {
+		_write_err147 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err123 == nil && err2 != nil {
-		_write_err123 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err147 == nil && err2 != nil {
+		_write_err147 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err123 == nil && err2 != nil {
-		_write_err123 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err147 == nil && err2 != nil {
+		_write_err147 = thrift.WrapTException(err2)
 	}
-	if _write_err123 != nil {
+	if _write_err147 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err123,
+			WriteError:    _write_err147,
 			EndpointError: err,
 		}
 	}
@@ -10996,11 +12658,11 @@ func (p *TabletAdminTabletsResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*TabletInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem125 := &TabletInfo{}
-		if err := _elem125.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem125), err)
+		_elem149 := &TabletInfo{}
+		if err := _elem149.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem149), err)
 		}
-		p.Success = append(p.Success, _elem125)
+		p.Success = append(p.Success, _elem149)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -12934,13 +14596,13 @@ func (p *TabletAdminSplitArgs) ReadField3(ctx context.Context, iprot thrift.TPro
 	tSlice := make([][]byte, 0, size)
 	p.Rows = tSlice
 	for i := 0; i < size; i++ {
-		var _elem126 []byte
+		var _elem150 []byte
 		if v, err := iprot.ReadBinary(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem126 = v
+			_elem150 = v
 		}
-		p.Rows = append(p.Rows, _elem126)
+		p.Rows = append(p.Rows, _elem150)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -14850,11 +16512,11 @@ func (p *TabletAdminCheckConfigResult) ReadField0(ctx context.Context, iprot thr
 	tSlice := make([]*ConfigProblem, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem127 := &ConfigProblem{}
-		if err := _elem127.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem127), err)
+		_elem151 := &ConfigProblem{}
+		if err := _elem151.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem151), err)
 		}
-		p.Success = append(p.Success, _elem127)
+		p.Success = append(p.Success, _elem151)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -15855,11 +17517,11 @@ func (p *TabletAdminServersResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*ServerInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem128 := &ServerInfo{}
-		if err := _elem128.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem128), err)
+		_elem152 := &ServerInfo{}
+		if err := _elem152.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem152), err)
 		}
-		p.Success = append(p.Success, _elem128)
+		p.Success = append(p.Success, _elem152)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -17203,6 +18865,1762 @@ func (p *TabletAdminDrainResult) LogValue() slog.Value {
 }
 
 var _ slog.LogValuer = (*TabletAdminDrainResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Table
+//   - Directory
+//   - Options
+type TabletAdminImportFilesArgs struct {
+	Credential []byte         `thrift:"credential,1" db:"credential" json:"credential"`
+	Table      string         `thrift:"table,2" db:"table" json:"table"`
+	Directory  string         `thrift:"directory,3" db:"directory" json:"directory"`
+	Options    *ImportOptions `thrift:"options,4" db:"options" json:"options"`
+}
+
+func NewTabletAdminImportFilesArgs() *TabletAdminImportFilesArgs {
+	return &TabletAdminImportFilesArgs{}
+}
+
+func (p *TabletAdminImportFilesArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminImportFilesArgs) GetTable() string {
+	return p.Table
+}
+
+func (p *TabletAdminImportFilesArgs) GetDirectory() string {
+	return p.Directory
+}
+
+var TabletAdminImportFilesArgs_Options_DEFAULT *ImportOptions = &ImportOptions{}
+
+func (p *TabletAdminImportFilesArgs) GetOptions() *ImportOptions {
+	if !p.IsSetOptions() {
+		return TabletAdminImportFilesArgs_Options_DEFAULT
+	}
+	return p.Options
+}
+
+func (p *TabletAdminImportFilesArgs) IsSetOptions() bool {
+	return p.Options != nil
+}
+
+func (p *TabletAdminImportFilesArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesArgs) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Directory = v
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesArgs) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Options = &ImportOptions{}
+	if err := p.Options.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Options), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "importFiles_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:table: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesArgs) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "directory", thrift.STRING, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:directory: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Directory)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.directory (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:directory: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesArgs) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Options == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "options", thrift.STRUCT, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:options: ", p), err)
+	}
+	if err := p.Options.Write(ctx, oprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Options), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:options: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminImportFilesArgs(%+v)", *p)
+}
+
+func (p *TabletAdminImportFilesArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminImportFilesArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminImportFilesArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminImportFilesResult struct {
+	Success         *Transferred     `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminImportFilesResult() *TabletAdminImportFilesResult {
+	return &TabletAdminImportFilesResult{}
+}
+
+var TabletAdminImportFilesResult_Success_DEFAULT *Transferred
+
+func (p *TabletAdminImportFilesResult) GetSuccess() *Transferred {
+	if !p.IsSetSuccess() {
+		return TabletAdminImportFilesResult_Success_DEFAULT
+	}
+	return p.Success
+}
+
+var TabletAdminImportFilesResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminImportFilesResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminImportFilesResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminImportFilesResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminImportFilesResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminImportFilesResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminImportFilesResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminImportFilesResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminImportFilesResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminImportFilesResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminImportFilesResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminImportFilesResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminImportFilesResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminImportFilesResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminImportFilesResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminImportFilesResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminImportFilesResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminImportFilesResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminImportFilesResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminImportFilesResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminImportFilesResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminImportFilesResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Success = &Transferred{}
+	if err := p.Success.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Success), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "importFiles_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminImportFilesResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.STRUCT, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := p.Success.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Success), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminImportFilesResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminImportFilesResult(%+v)", *p)
+}
+
+func (p *TabletAdminImportFilesResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminImportFilesResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminImportFilesResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Table
+//   - Directory
+//   - WaitMs
+type TabletAdminExportFilesArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+	Table      string `thrift:"table,2" db:"table" json:"table"`
+	Directory  string `thrift:"directory,3" db:"directory" json:"directory"`
+	WaitMs     int64  `thrift:"waitMs,4" db:"waitMs" json:"waitMs"`
+}
+
+func NewTabletAdminExportFilesArgs() *TabletAdminExportFilesArgs {
+	return &TabletAdminExportFilesArgs{}
+}
+
+func (p *TabletAdminExportFilesArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminExportFilesArgs) GetTable() string {
+	return p.Table
+}
+
+func (p *TabletAdminExportFilesArgs) GetDirectory() string {
+	return p.Directory
+}
+
+func (p *TabletAdminExportFilesArgs) GetWaitMs() int64 {
+	return p.WaitMs
+}
+
+func (p *TabletAdminExportFilesArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesArgs) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Directory = v
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesArgs) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.WaitMs = v
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "exportFiles_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:table: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesArgs) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "directory", thrift.STRING, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:directory: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Directory)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.directory (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:directory: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesArgs) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "waitMs", thrift.I64, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:waitMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.WaitMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.waitMs (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:waitMs: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminExportFilesArgs(%+v)", *p)
+}
+
+func (p *TabletAdminExportFilesArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminExportFilesArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminExportFilesArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminExportFilesResult struct {
+	Success         *Transferred     `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminExportFilesResult() *TabletAdminExportFilesResult {
+	return &TabletAdminExportFilesResult{}
+}
+
+var TabletAdminExportFilesResult_Success_DEFAULT *Transferred
+
+func (p *TabletAdminExportFilesResult) GetSuccess() *Transferred {
+	if !p.IsSetSuccess() {
+		return TabletAdminExportFilesResult_Success_DEFAULT
+	}
+	return p.Success
+}
+
+var TabletAdminExportFilesResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminExportFilesResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminExportFilesResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminExportFilesResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminExportFilesResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminExportFilesResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminExportFilesResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminExportFilesResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminExportFilesResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminExportFilesResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminExportFilesResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminExportFilesResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminExportFilesResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminExportFilesResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminExportFilesResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminExportFilesResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminExportFilesResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminExportFilesResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminExportFilesResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminExportFilesResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminExportFilesResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminExportFilesResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Success = &Transferred{}
+	if err := p.Success.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Success), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "exportFiles_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminExportFilesResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.STRUCT, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := p.Success.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Success), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminExportFilesResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminExportFilesResult(%+v)", *p)
+}
+
+func (p *TabletAdminExportFilesResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminExportFilesResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminExportFilesResult)(nil)
+
+// Attributes:
+//   - Credential
+type TabletAdminTransfersArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+}
+
+func NewTabletAdminTransfersArgs() *TabletAdminTransfersArgs {
+	return &TabletAdminTransfersArgs{}
+}
+
+func (p *TabletAdminTransfersArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminTransfersArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "transfers_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminTransfersArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminTransfersArgs(%+v)", *p)
+}
+
+func (p *TabletAdminTransfersArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminTransfersArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminTransfersArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminTransfersResult struct {
+	Success         []*Transfer      `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminTransfersResult() *TabletAdminTransfersResult {
+	return &TabletAdminTransfersResult{}
+}
+
+var TabletAdminTransfersResult_Success_DEFAULT []*Transfer
+
+func (p *TabletAdminTransfersResult) GetSuccess() []*Transfer {
+	return p.Success
+}
+
+var TabletAdminTransfersResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminTransfersResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminTransfersResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminTransfersResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminTransfersResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminTransfersResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminTransfersResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminTransfersResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminTransfersResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminTransfersResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminTransfersResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminTransfersResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminTransfersResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminTransfersResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminTransfersResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminTransfersResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminTransfersResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminTransfersResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminTransfersResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminTransfersResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminTransfersResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminTransfersResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*Transfer, 0, size)
+	p.Success = tSlice
+	for i := 0; i < size; i++ {
+		_elem153 := &Transfer{}
+		if err := _elem153.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem153), err)
+		}
+		p.Success = append(p.Success, _elem153)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "transfers_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminTransfersResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.LIST, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Success)); err != nil {
+			return thrift.PrependError("error writing list begin: ", err)
+		}
+		for _, v := range p.Success {
+			if err := v.Write(ctx, oprot); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+			}
+		}
+		if err := oprot.WriteListEnd(ctx); err != nil {
+			return thrift.PrependError("error writing list end: ", err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminTransfersResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminTransfersResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminTransfersResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminTransfersResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminTransfersResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminTransfersResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminTransfersResult(%+v)", *p)
+}
+
+func (p *TabletAdminTransfersResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminTransfersResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminTransfersResult)(nil)
 
 // Attributes:
 //   - Credential
