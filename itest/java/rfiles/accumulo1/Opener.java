@@ -1,0 +1,13 @@
+import java.io.IOException;
+import org.apache.accumulo.core.conf.DefaultConfiguration;
+import org.apache.accumulo.core.file.FileOperations;
+import org.apache.accumulo.core.file.FileSKVIterator;
+import org.apache.hadoop.fs.FileSystem;
+
+/** Opens a file as a tablet server of Accumulo 1.10 does. */
+final class Opener {
+  static FileSKVIterator open(String path, FileSystem fs) throws IOException {
+    return FileOperations.getInstance().newReaderBuilder().forFile(path, fs, fs.getConf())
+        .withTableConfiguration(DefaultConfiguration.getInstance()).build();
+  }
+}
