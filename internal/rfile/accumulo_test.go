@@ -21,7 +21,7 @@ import (
 	"tabletd/cell"
 )
 
-var saveTheirs = flag.String("save", "", "a directory in which to keep Accumulo's files")
+var saveTheirs = flag.String("save", "", "a directory in which to keep Accumulo's files, as testdata does some")
 
 // exchange is one content, written by both sides and read by the other.
 type exchange struct {
@@ -69,6 +69,10 @@ func commonExchanges(random *rand.Rand, codecs ...string) (all []exchange) {
 				name: codec + "-deep", content: randomContent(random, someGroups, 600),
 				options: WriterOptions{Codec: codec, BlockBytes: 400, IndexBytes: 100},
 				shows:   func(i Info) bool { return i.Codec == codec && deepest(i) >= 3 },
+			},
+			exchange{
+				name: codec, content: goldenContent(), options: goldenOptions(codec),
+				shows: func(i Info) bool { return i.Codec == codec },
 			},
 			// The value is above Hadoop's buffers, which gives frames of several chunks.
 			exchange{
@@ -136,7 +140,7 @@ func runExchanges(t *testing.T, random *rand.Rand, classPathVariable string, con
 	for _, e := range exchanges {
 		data := readFile(t, filepath.Join(work, e.name, "theirs.rf"))
 		if *saveTheirs != "" {
-			must(t, os.WriteFile(filepath.Join(*saveTheirs, filepath.Base(t.Name())+"-"+e.name+".rf"), data, 0o600))
+			must(t, os.WriteFile(filepath.Join(*saveTheirs, "accumulo-"+filepath.Base(t.Name())+"-"+e.name+".rf"), data, 0o600))
 		}
 		t.Run(e.name, func(t *testing.T) {
 			if e.refusal != "" {

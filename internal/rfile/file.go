@@ -107,29 +107,37 @@ func (f *File) decodeGroups(d *decoder) error {
 	if n > maxGroups {
 		return unsupportedf("it has %d locality groups, and the limit is %d", n, maxGroups)
 	}
-	for number := range n {
-		if err := f.decodeGroup(d, number == n-1); err != nil {
+	if err := f.decodeEach(d, n); err != nil {
+		return err
+	}
+	// Forks of Accumulo append fields of their own, so the block need not end here.
+	// But if a group follows, the count was damaged, and its cells would be lost.
+	if rest := *d; f.scratch().decodeEach(&rest, 1) == nil {
+		return errGroupIndex
+	}
+	if f.info.Sampled = f.info.Version == 8 && d.bool(); f.info.Sampled {
+		if err := f.scratch().decodeEach(d, n); err != nil {
 			return err
 		}
 	}
-	if f.info.Version == 8 {
-		f.info.Sampled = d.bool()
-	}
-	// Forks of Accumulo append a little, but a group is longer: its count was damaged.
-	const shortestGroup = 1 + 4 + 1 + 4 + 17
-	if d.bad || !f.info.Sampled && d.left() >= shortestGroup && f.groupFollows(*d) {
+	if d.bad {
 		return errGroupIndex
 	}
 	return nil
 }
 
-// groupFollows reports whether the bytes after the last group are those of another.
-func (f *File) groupFollows(d decoder) bool {
-	if f.info.Version == 8 {
-		d.at-- // what was taken for the mark of samples
+// scratch is where to decode groups that are no part of the content.
+func (f *File) scratch() *File {
+	return &File{container: f.container, info: Info{Version: f.info.Version}, families: map[string]familyPlace{}}
+}
+
+func (f *File) decodeEach(d *decoder, groups int) error {
+	for number := range groups {
+		if err := f.decodeGroup(d, number == groups-1); err != nil {
+			return err
+		}
 	}
-	rest := File{container: f.container, info: Info{Version: f.info.Version}, families: map[string]familyPlace{}}
-	return rest.decodeGroup(&d, true) == nil
+	return nil
 }
 
 func (f *File) decodeGroup(d *decoder, last bool) error {

@@ -20,8 +20,8 @@ type Reader struct {
 }
 
 // Reader reads some rows of all groups, merged. It finds the first of them
-// through the index, and reads nothing until Next. The zero extent is every row,
-// and only then can the counts of entries by family be checked.
+// through the index, and reads nothing until Next. The zero extent is every row.
+// A group's counts of entries by family are checked only if all of it is read.
 func (f *File) Reader(rows cell.Extent) *Reader { return f.reader(rows, 0, len(f.roots)) }
 
 // GroupReader is [File.Reader] for one group, by its place in [Info.Groups].
