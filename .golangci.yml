@@ -3,6 +3,7 @@ run:
   tests: true
   build-tags:
     - cluster
+    - java
     - prometheus
 linters:
   default: standard

@@ -49,6 +49,8 @@ type commands struct {
 	ResetPassword resetPasswordCommand `cmd:"" group:"offline" help:"Set a user's password, from TABLETD_PASSWORD or standard input."`
 	Migrate       migrateCommand       `cmd:"" group:"offline" help:"Turn an embedded instance into a cluster."`
 
+	Dump dumpCommand `cmd:"" group:"file" help:"Print, describe or verify an RFile, or one of tabletd's own files."`
+
 	Backup       backupCommand       `cmd:"" group:"backup" help:"Copy a running server into a directory."`
 	VerifyBackup verifyBackupCommand `cmd:"" group:"backup" help:"Read all of a backup, and report damage."`
 	Restore      restoreCommand      `cmd:"" group:"backup" help:"Fill an empty data directory from a backup."`
@@ -73,7 +75,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		kong.Description("A tablet server that speaks Accumulo's Thrift proxy protocol.\n\n"+
 			`Type any byte of a row or a cell as \xNN, and a backslash as \\. `+
 			"Exit codes: 0 done, 1 failed, 2 wrong usage, 3 refused because minor compactions fail."),
-		kong.Groups{"server": "Server:", "client": "With a running server:", "cluster": "With a cluster:", "offline": "With the server stopped:", "backup": "Backups:", "testing": "Testing:", "about": "About this program:", "connection": "Connection:"},
+		kong.Groups{"server": "Server:", "client": "With a running server:", "cluster": "With a cluster:", "offline": "With the server stopped:", "file": "With a file:", "backup": "Backups:", "testing": "Testing:", "about": "About this program:", "connection": "Connection:"},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Vars{"data_dir": "./tabletd-data", "address": defaultAddress},
 		kong.WithHyphenPrefixedParameters(true),

@@ -91,7 +91,7 @@ func TestFlippedBitsInRealFilesAreRefused(t *testing.T) {
 func TestAFileCutAnywhereIsRefused(t *testing.T) {
 	for _, path := range []string{ourGolden("none"), theirGolden("none")} {
 		data := readFile(t, path)
-		for n := range len(data) {
+		for n := range data {
 			kind, text := ErrCorrupt, "was it copied whole?"
 			if n < len(magic) {
 				kind, text = ErrNotRFile, "it has only"
