@@ -43,6 +43,8 @@ type sweptOperation struct {
 	run func(*rig) error
 	// shapes are the split points that t may have: the first before, the last after.
 	shapes []string
+	// whole, if set, requires that it happened wholly or, unless it is done, not at all.
+	whole func(r *rig, done bool)
 	// check runs once run has succeeded. It undoes what prepare broke.
 	check func(*rig)
 }
@@ -163,7 +165,7 @@ func TestFaultAtEveryStep(t *testing.T) {
 	before, rng, base := goleak.IgnoreCurrent(), seeded(t), sweepBase(t)
 	all := os.Getenv("TABLETD_SWEEP") == "all"
 	var cases []sweepCase
-	for _, op := range sweptOperations {
+	for _, op := range slices.Concat(sweptOperations, sweptTransfers) {
 		t.Run(op.name+" without faults", func(t *testing.T) {
 			own := op.plan(t, base, rng)
 			rng.Shuffle(len(own), func(i, j int) { own[i], own[j] = own[j], own[i] })
@@ -198,7 +200,8 @@ func TestFaultAtEveryStep(t *testing.T) {
 }
 
 func sweepBase(t *testing.T) diskImage {
-	r := newRig(t, "tserver.wal.max.size=4K", "table.compaction.major.ratio=100")
+	writeSweptImports(t)
+	r := newRig(t, "tserver.wal.max.size=4K", "table.compaction.major.ratio=100", "general.import.dirs="+sweptImports())
 	r.table("t")
 	r.change("t", 0, sweptRows)
 	r.split("t", rowName(9))
@@ -417,6 +420,9 @@ func (r *rig) serve() {
 // wantWhole requires that a split or a merge happened wholly or, unless it is done, not at all.
 func (op sweptOperation) wantWhole(r *rig, done bool) {
 	r.t.Helper()
+	if op.whole != nil {
+		op.whole(r, done)
+	}
 	allowed := op.shapes
 	if allowed == nil {
 		allowed = []string{rowName(9)}

@@ -103,19 +103,19 @@ func parseMetadata(source io.ReaderAt, size int64) (*Metadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Metadata{}
+	m, ours := &Metadata{}, false
 	for _, entry := range []struct {
 		name  string
 		limit int64
 		parse func([]byte) error
 	}{
-		{infoEntry, maxTextBytes, m.parseInfo},
+		{infoEntry, maxTextBytes, func(b []byte) (err error) { ours, err = m.parseInfo(b); return err }},
 		{configEntry, maxTextBytes, func(b []byte) (err error) { m.Properties, err = parseLines(b, "="); return err }},
 		{extrasEntry, maxTextBytes, m.parseExtras},
 		{tabletsEntry, maxTabletsBytes, m.parseTablets},
 	} {
 		i := slices.IndexFunc(archive.File, func(f *zip.File) bool { return f.Name == entry.name })
-		if i < 0 && entry.name == extrasEntry {
+		if i < 0 && entry.name == extrasEntry && !ours {
 			continue
 		} else if i < 0 {
 			return nil, fmt.Errorf("it has no entry %s", entry.name)
@@ -160,13 +160,14 @@ func parseLines(text []byte, separator string) (map[string]string, error) {
 	return pairs, nil
 }
 
-func (m *Metadata) parseInfo(text []byte) error {
+// parseInfo also reports whether tabletd wrote the export.
+func (m *Metadata) parseInfo(text []byte) (ours bool, _ error) {
 	info, err := parseLines(text, ":")
 	if version := info["exportVersion"]; err == nil && version != strconv.Itoa(exportVersion) {
-		return fmt.Errorf("the export has version %.20q, and this tabletd reads version %d, which Accumulo 1.10 and 2.1 write", version, exportVersion)
+		return false, fmt.Errorf("the export has version %.20q, and this tabletd reads version %d, which Accumulo 1.10 and 2.1 write", version, exportVersion)
 	}
 	m.Instance, m.Table, m.TableID = info["srcInstanceID"], info["srcTableName"], info["srcTableID"]
-	return err
+	return info["srcCodeVersion"] == "tabletd", err
 }
 
 func (m *Metadata) parseExtras(text []byte) error {
