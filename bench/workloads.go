@@ -15,6 +15,7 @@ var workloads = []struct {
 	{"ingest_sustained", ingestSustained},
 	{"scaling", scaling},
 	{"backlog", backlog},
+	{"import", importing},
 	{"labels", labels},
 	{"replay", replay},
 	{"metrics", metricsCost},

@@ -106,7 +106,7 @@ func (r *benchReport) measure(ctx context.Context, clients []*thrift.Client, set
 	table := cells.Table{Name: r.Table, Clients: clients, Progress: func(n int) { done.Add(int64(n)) }}
 	timed := func(name string, phase *benchPhase, count int, work func() error) error {
 		done.Store(0)
-		return cli.WithProgress(ctx, name, func(context.Context) string { return progressBar(done.Load(), int64(count)) }, func() error {
+		return cli.WithProgress(ctx, name, func(context.Context) string { return cli.ProgressBar(done.Load(), int64(count)) }, func() error {
 			began := time.Now()
 			err := work()
 			seconds := time.Since(began).Seconds()
@@ -153,10 +153,4 @@ func digestUnlessInterrupted(ctx context.Context, set cells.Set) (d cells.Digest
 
 func (p benchPhase) String() string {
 	return fmt.Sprintf("%10d cells in %8.3f s: %9.0f a second", p.Cells, p.Seconds, p.PerSecond)
-}
-
-func progressBar(done, total int64) string {
-	const width = 30
-	done = min(done, total)
-	return fmt.Sprintf("[%-*s] %d%%", width, strings.Repeat("#", int(done*width/total)), done*100/total)
 }

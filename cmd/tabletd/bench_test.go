@@ -64,15 +64,3 @@ func TestBenchRemovesItsOwnTableAndNoOther(t *testing.T) {
 		t.Errorf("the tables are %q (%v), want %q", tables, err, before)
 	}
 }
-
-func TestProgressBar(t *testing.T) {
-	for done, want := range map[int64]string{
-		0:   "[                              ] 0%",
-		100: "[###############               ] 50%",
-		999: "[##############################] 100%",
-	} {
-		if got := progressBar(done, 200); got != want {
-			t.Errorf("%d of 200 is drawn as %q", done, got)
-		}
-	}
-}

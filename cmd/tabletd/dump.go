@@ -154,7 +154,7 @@ func (f *countedFile) Close() error { return nil }
 
 func (f *countedFile) progress(context.Context) string {
 	done := min(f.readBytes.Load(), f.size)
-	return fmt.Sprintf("%s, %s of %s", progressBar(done, f.size), status.Bytes(done), status.Bytes(f.size))
+	return fmt.Sprintf("%s, %s of %s", cli.ProgressBar(done, f.size), status.Bytes(done), status.Bytes(f.size))
 }
 
 // openSorted tells the format from the bytes, since files get renamed.
