@@ -204,12 +204,6 @@ func TestATabletThatWaitsForPrivateStorageSaysSo(t *testing.T) {
 	a.create("t")
 	c.spread("t", "m")
 	a.write("t", put("z", "1"))
-	for range 2 { // with the write in memory, and then in a file
-		wantRaised[*admin.Unavailable](t, a.drain(b, admin.DrainOptions{}), "private")
-		c.awaitLines(other.problemLines, "drain/private [B] [t] x1: tabletd drain B --cancel", "2 of 2 tablets open, in 1 table")
-		a.flush("t")
-	}
-
 	must(t, b.stop())
 	c.awaitLines(other.tabletLines("t"), "0 open A", "1 waiting")
 	c.awaitLines(other.serverLines, "A up, manager: 1, failing 0", "B down: 1 waiting, failing -", "C up: 0, failing 0")

@@ -201,16 +201,14 @@ func TestClusterGivesNoTabletToAServerThatHasLostItsVolume(t *testing.T) {
 	b.wantCells("t", b.fill("t", 0, 3))
 }
 
-func TestClusterKeepsAPrivateTabletWithItsServer(t *testing.T) {
+func TestAPrivateTabletWaitsForItsServer(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 2, onPrivateDisks)
 	a, b := c.nodes[0], c.nodes[1]
 	a.create("t")
 	c.spread("t", rowName(9)) // empty tablets can go anywhere
 	want := a.fill("t", 0, 20)
-	wantError(t, a.tryMove("t", rowName(10), a), "private", b.address)
 	a.flush("t")
-	wantError(t, a.Proxy.MergeTablets(a.ctx, a.Credential, "t", nil, nil), "private")
 	want = append(want, a.fill("t", 20, 30)...)
 	c.evict(b)
 	a.wantCells("t", want)

@@ -21,6 +21,7 @@ import (
 	"tabletd/internal/datadir"
 	"tabletd/internal/guard"
 	"tabletd/internal/manager"
+	"tabletd/internal/replica"
 	"tabletd/internal/rpc"
 	"tabletd/internal/tserver"
 	"tabletd/internal/web"
@@ -177,7 +178,10 @@ func (r *run) newHost(ctx context.Context, o Options, limits config.Server, serv
 		return local, nil
 	}
 	o.Logger.Info("joined the cluster", "instance", o.Instance, "run", r.dir.Catalog.Run(), "address", r.advertised)
-	return cluster.New(cluster.Options{Catalog: r.dir.Catalog, Local: local, TLS: dialling, Logger: o.Logger, Traces: o.TracerProvider, RunsLost: runsLost}), nil
+	return cluster.New(cluster.Options{
+		Catalog: r.dir.Catalog, Local: local, Replicas: replica.NewStore(r.dir.FS, r.dir.Path, local.Home()),
+		TLS: dialling, Logger: o.Logger, Traces: o.TracerProvider, RunsLost: runsLost,
+	}), nil
 }
 
 // stop does nothing the second time.

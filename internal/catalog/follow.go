@@ -114,7 +114,7 @@ func (c *Catalog) announce(n news) {
 }
 
 // OwnersChanged returns a channel that closes when a cluster's tablets may next
-// need assigning or loading. Compactions do not close it.
+// need assigning, loading or copying. Compactions do not close it.
 func (c *Catalog) OwnersChanged() <-chan struct{} { return c.cluster.ownersChanged.Next() }
 
 // apply shows one transaction. After an error the store must be read again.
@@ -201,8 +201,8 @@ func (c *Catalog) showTabletsLocked(touched []storedTablet, n *news) {
 			created, c.mu.byID[t.ID] = append(created, now.Tablet), now.Tablet
 		case shown != now.Tablet:
 			c.placeLocked(now.Tablet)
-			n.owners = n.owners || shown.Owner != now.Owner || shown.Unloaded != now.Unloaded
-			n.garbage = n.garbage || len(now.Logs) < len(shown.Logs) || t.CreatedBy != "" || t.Becomes != nil
+			n.owners = n.owners || shown.Owner != now.Owner || shown.Unloaded != now.Unloaded || !slices.Equal(shown.Targets(), now.Targets())
+			n.garbage = n.garbage || len(now.Logs) < len(shown.Logs) || len(now.Targets()) < len(shown.Targets()) || t.CreatedBy != "" || t.Becomes != nil
 		}
 	}
 	if len(created) > 0 {

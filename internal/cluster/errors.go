@@ -8,6 +8,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/config"
 	"tabletd/internal/peer"
+	"tabletd/internal/standby"
 	"tabletd/internal/tserver"
 	"tabletd/internal/wal"
 	"tabletd/iterator"
@@ -22,6 +23,7 @@ var kinds = map[string]error{
 	"stopping": tserver.ErrStopping, "elsewhere": tserver.ErrElsewhere, "private": tserver.ErrPrivate,
 	"noBackup": tserver.ErrNoBackup, "unreadablePiece": tserver.ErrUnreadablePiece,
 	"unsettled": catalog.ErrUnsettled, "evicted": catalog.ErrEvicted, "fenced": wal.ErrFenced,
+	"noSession": standby.ErrNoSession, "notYet": standby.ErrNotYet,
 	"notSent": peer.ErrNotSent, "busy": errBusy, "gaveUp": errGaveUp,
 }
 

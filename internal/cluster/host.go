@@ -12,6 +12,8 @@ import (
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/peer"
+	"tabletd/internal/replica"
+	"tabletd/internal/standby"
 	"tabletd/internal/tserver"
 )
 
@@ -23,6 +25,8 @@ type Options struct {
 	Catalog *catalog.Catalog
 	// Local has joined the cluster, and is not yet started.
 	Local *tserver.Server
+	// Replicas are those in its data directory.
+	Replicas *replica.Store
 	// TLS is for dialling other servers, or nil.
 	TLS    *tls.Config
 	Logger *slog.Logger
@@ -39,6 +43,7 @@ type Host struct {
 	peers   *peer.Network
 	logger  *slog.Logger
 
+	standbys *standby.Keeper
 	presence presence
 	parts    parts
 	stays    stays
@@ -57,7 +62,8 @@ type counts struct {
 	// These count tablets that this server gave up, or refused to.
 	moves, movesRefused atomic.Uint64
 	// failovers counts the tablets of dead servers that this one has assigned.
-	failovers atomic.Uint64
+	failovers  atomic.Uint64
+	promotions atomic.Uint64
 }
 
 // New returns a host that answers other servers, once its Peers are given connections.
@@ -66,6 +72,7 @@ func New(o Options) *Host {
 	h.counts.runsLost = o.RunsLost
 	h.life, h.endLife = context.WithCancelCause(context.Background())
 	h.peers = peer.New(peer.Options{Secret: o.Catalog.Meta().Instance.PeerSecret, Self: string(h.run), TLS: o.TLS, Logger: o.Logger, Traces: o.Traces})
+	h.standbys = h.newKeeper(o.Replicas)
 	for _, register := range methods {
 		register(h)
 	}
@@ -79,10 +86,11 @@ func (h *Host) Peers() *peer.Network { return h.peers }
 
 // Start begins the server's own work.
 func (h *Host) Start(ctx context.Context) error {
+	h.background.Go(h.standbys.Run) // other servers' standbys need not wait for this one's recovery
 	if err := h.Server.Start(ctx); err != nil {
 		return err
 	}
-	for _, work := range []func(context.Context){h.followMembers, h.assign, h.balance, h.expireParts} {
+	for _, work := range []func(context.Context){h.followMembers, h.assign, h.balance, h.placeStandbys, h.expireParts} {
 		h.background.Go(func() { work(h.life) })
 	}
 	return nil

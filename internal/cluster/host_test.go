@@ -15,6 +15,7 @@ import (
 	"tabletd/internal/config"
 	"tabletd/internal/datadir"
 	"tabletd/internal/faultfs"
+	"tabletd/internal/replica"
 	"tabletd/internal/tserver"
 	"tabletd/iterator"
 )
@@ -99,7 +100,7 @@ func withTwoHosts(t *testing.T, test func(t *testing.T, a, b testHost)) {
 				Dir: dir, Volumes: volumes, Site: site, Registry: iterator.NewRegistry(), Logger: logger, Member: catalog.Member{Address: name},
 			})
 			ok(t, err)
-			h := New(Options{Catalog: dir.Catalog, Local: local, Logger: logger})
+			h := New(Options{Catalog: dir.Catalog, Local: local, Replicas: replica.NewStore(dir.FS, dir.Path, local.Home()), Logger: logger})
 			h.AskMembersWith(func(_ context.Context, asked tserver.Stored) (tserver.Stored, error) { return asked, nil })
 			ok(t, h.Start(ctx))
 			defer func() { ok(t, h.Shutdown(ctx)) }()
@@ -130,7 +131,7 @@ func TestATabletWhoseMoveIsUnsettledAnswersNoRead(t *testing.T) {
 		ctx, row := t.Context(), []byte("r")
 		a.store.doubting.Store(true)
 		defer a.store.doubting.Store(false)
-		err := a.HandOver(ctx, []catalog.TabletID{a.catalog.Locate(testTable, row).ID}, a.catalog.Member(b.run), 0)
+		err := a.HandOver(ctx, []catalog.TabletID{a.catalog.Locate(testTable, row).ID}, &tserver.Move{To: a.catalog.Member(b.run)})
 		if !errors.Is(err, catalog.ErrUnsettled) {
 			t.Fatalf("the move gave %v", err)
 		}

@@ -70,7 +70,7 @@ func (h *Host) meetingPlace(records []*catalog.Tablet) (*catalog.Member, error) 
 	slices.SortStableFunc(shares, func(a, b *share) int { return len(b.records) - len(a.records) })
 	for _, s := range shares {
 		if !slices.ContainsFunc(records, func(r *catalog.Tablet) bool {
-			err = tserver.CanHost(meta, s.member, asClosed(r))
+			err = tserver.CanReceive(meta, s.member, r)
 			return err != nil
 		}) {
 			return s.member, nil
@@ -91,7 +91,8 @@ var gather = newAction("gather", func(h *Host, ctx context.Context, r *joinReque
 	})
 	if err != nil {
 		return err
-	} else if r.Delete {
+	}
+	if h.alignStandbys(ctx, r.Table, r.reach()); r.Delete {
 		return h.Server.DeleteRows(ctx, r.Table, r.Rows, left(r.Wait, began))
 	}
 	return h.Server.Merge(ctx, r.Table, r.Rows, left(r.Wait, began))

@@ -95,8 +95,14 @@ func (h *Host) assignAll(ctx context.Context, moves []move) error {
 	}
 	err := h.edit(ctx, records, func(e *catalog.Edit, r *catalog.Tablet) {
 		member := h.catalog.Member(to[r.ID])
-		if member != nil && h.catalog.Member(r.Owner) == nil && h.active(r) && tserver.CanHost(e.Meta, member, r) == nil {
+		switch {
+		case member == nil || h.catalog.Member(r.Owner) != nil || !h.active(r):
+		case tserver.CanHost(e.Meta, member, r) == nil:
 			e.Update(r).Owner = member.Run
+		case len(r.Former) > 0 && tserver.CanHost(e.Meta, member, tserver.Returned(r)) == nil:
+			back := e.Update(r)
+			*back = *tserver.Returned(r)
+			back.Owner = member.Run
 		}
 	})
 	recovering := 0
@@ -166,12 +172,15 @@ func (h *Host) balanceOnce(ctx context.Context, stuck map[catalog.TabletID]bool)
 	round, cancel := context.WithTimeout(ctx, roundTime)
 	defer cancel()
 	err := errors.Join(h.carryOut(round, leaving, forDrain, 0), h.carryOut(round, evening, forBalance, 0), h.catalog.Refresh(ctx))
+	moved := 0
 	for _, m := range slices.Concat(leaving, evening) {
-		if now := h.catalog.Tablet(m.tablet.ID); now != nil && now.Owner == m.tablet.Owner {
+		if now := h.catalog.Tablet(m.tablet.ID); now == nil || h.catalog.SourceOf(now) != h.catalog.Member(m.from) {
+			moved++
+		} else if now.MovingTo == "" { // else its copy goes on, for the next round to find
 			stayed = append(stayed, now.ID)
 		}
 	}
-	if moved := len(leaving) + len(evening) - len(stayed); moved > 0 {
+	if moved > 0 {
 		h.logger.Info("moved tablets", "moved", moved, "stayed", len(stayed))
 	}
 	if err != nil && ctx.Err() == nil {

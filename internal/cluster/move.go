@@ -11,6 +11,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/standby"
 	"tabletd/internal/tserver"
 )
 
@@ -50,20 +51,26 @@ var handOver = newAction("handOver", func(h *Host, ctx context.Context, r *handO
 		// The manager forces no attempt on a tablet that is backing off.
 		return !h.has(id) || r.Why == forBalance && h.stays.isPlaced(id) || (r.Why == forBalance || r.Why == forDrain) && h.Stuck(id) != nil
 	})
-	err := h.HandOver(ctx, ids, to, r.Wait)
+	err := h.HandOver(ctx, ids, &tserver.Move{
+		To: to, Wait: r.Wait, Linger: r.Why == forBalance || r.Why == forDrain, Seed: h.standbys.Seed,
+		CatchUp: func(ctx context.Context, c *standby.CatchUp) ([]catalog.Ref, error) {
+			return catchUp.call(ctx, h, to, c)
+		},
+	})
 	for _, id := range ids {
-		if h.has(id) {
-			h.counts.movesRefused.Add(1)
-		} else {
+		if record := h.catalog.Tablet(id); !h.has(id) {
 			h.counts.moves.Add(1)
+		} else if record != nil && record.MovingTo == "" { // else its copy goes on
+			h.counts.movesRefused.Add(1)
 		}
 	}
 	return err
 })
 
+// has includes a tablet that is out of service, and has its files here.
 func (h *Host) has(id catalog.TabletID) bool {
 	record := h.catalog.Tablet(id)
-	return record != nil && h.Mine(record)
+	return record != nil && (h.Mine(record) || h.Resting(record) && h.catalog.Meta().HomeOf(record) == h.Home())
 }
 
 // welcome fails if its server is unfit to take tablets. It keeps those named from the balancer.
@@ -198,7 +205,11 @@ func (h *Host) Drain(ctx context.Context, address string, wait time.Duration) er
 		if view = h.placement(); h.catalog.Member(from.Run) != nil && !draining(view.meta, from.Run) {
 			return nil, errors.New("the drain was cancelled")
 		}
-		return slices.Clone(view.tabletsOf(from.Run)), nil
+		left := view.tabletsOf(from.Run)
+		for _, t := range view.resting[from.Run] { // they have no owner to be visited
+			left = append(left, &catalog.Tablet{ID: t.ID, Owner: from.Run})
+		}
+		return left, nil
 	}, func(s *share) error {
 		view.leaveOut(h.unfit(ctx, view.members))
 		moves, stranded := view.drain(from.Run, nil)
@@ -229,7 +240,7 @@ func (h *Host) carryOut(ctx context.Context, moves []move, why purpose, wait tim
 	}
 	ids := map[route][]catalog.TabletID{}
 	for _, m := range moves {
-		r := route{m.tablet.Table, m.tablet.Owner, m.to}
+		r := route{m.tablet.Table, m.from, m.to}
 		ids[r] = append(ids[r], m.tablet.ID)
 	}
 	return gravest(each(slices.Collect(maps.Keys(ids)), func(r route) error {

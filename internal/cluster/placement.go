@@ -19,15 +19,19 @@ type placement struct {
 	members []*catalog.Member
 	// homeless should have a server, and have none.
 	homeless []*catalog.Tablet
-	tables   map[catalog.TableID]map[catalog.RunID][]*catalog.Tablet
+	// resting are out of service, and have their files on a member's private volume.
+	resting map[catalog.RunID][]*catalog.Tablet
+	tables  map[catalog.TableID]map[catalog.RunID][]*catalog.Tablet
 	// arriving counts the tablets that are planned to come, which are not moved again.
 	arriving map[catalog.TableID]map[catalog.RunID]int
 	total    map[catalog.RunID]int
+	// copying says that some tablet has a copy, which makes the best one to move worth a search.
+	copying bool
 }
 
 type move struct {
-	tablet *catalog.Tablet
-	to     catalog.RunID
+	tablet   *catalog.Tablet
+	from, to catalog.RunID
 }
 
 func (h *Host) placement() *placement {
@@ -38,17 +42,21 @@ func (h *Host) placement() *placement {
 
 func newPlacement(s *catalog.Snapshot, members []*catalog.Member) *placement {
 	p := &placement{
-		meta: s.Meta, members: slices.Clone(members), total: map[catalog.RunID]int{},
+		meta: s.Meta, members: slices.Clone(members), total: map[catalog.RunID]int{}, resting: map[catalog.RunID][]*catalog.Tablet{},
 		tables: map[catalog.TableID]map[catalog.RunID][]*catalog.Tablet{}, arriving: map[catalog.TableID]map[catalog.RunID]int{},
 	}
+	runAt := map[catalog.VolumeID]catalog.RunID{}
 	for _, m := range members {
-		p.total[m.Run] = 0
+		p.total[m.Run], runAt[m.Home()] = 0, m.Run
 	}
 	for id := range s.Meta.Tables {
 		p.tables[id], p.arriving[id] = map[catalog.RunID][]*catalog.Tablet{}, map[catalog.RunID]int{}
 	}
 	for _, t := range s.Tablets {
 		if _, live := p.total[t.Owner]; t.Unloaded || s.Meta.Tables[t.Table].Offline {
+			if run := runAt[s.Meta.HomeOf(t)]; run != "" && !live {
+				p.resting[run] = append(p.resting[run], t)
+			}
 			continue
 		} else if !live {
 			p.homeless = append(p.homeless, t)
@@ -56,6 +64,7 @@ func newPlacement(s *catalog.Snapshot, members []*catalog.Member) *placement {
 		}
 		p.tables[t.Table][t.Owner] = append(p.tables[t.Table][t.Owner], t)
 		p.total[t.Owner]++
+		p.copying = p.copying || len(t.Standbys) > 0 || t.MovingTo != ""
 	}
 	return p
 }
@@ -86,13 +95,17 @@ func (p *placement) staying() []*catalog.Member {
 	return slices.DeleteFunc(slices.Clone(p.members), func(m *catalog.Member) bool { return draining(p.meta, m.Run) })
 }
 
-// lightest returns the member to give a tablet to, or why none of these can have it.
-func (p *placement) lightest(t *catalog.Tablet, among []*catalog.Member) (best *catalog.Member, cause error) {
+// fit says why a member cannot have a tablet: [tserver.CanHost] or [tserver.CanReceive].
+type fit func(*catalog.Meta, *catalog.Member, *catalog.Tablet) error
+
+// lightest returns the member to give a tablet to, or why none of these can have it. One
+// that has a copy, or is making one, comes before the others.
+func (p *placement) lightest(t *catalog.Tablet, among []*catalog.Member, can fit) (best *catalog.Member, cause error) {
 	lighter := p.lighter(t.Table)
 	cause = errors.New("no other server can take tablets")
 	for _, m := range among {
-		if best == nil || lighter(m, best) < 0 {
-			if cause = tserver.CanHost(p.meta, m, t); cause == nil {
+		if best == nil || cmp.Or(headStart(t, best)-headStart(t, m), lighter(m, best)) < 0 {
+			if cause = can(p.meta, m, t); cause == nil {
 				best = m
 			}
 		}
@@ -100,11 +113,17 @@ func (p *placement) lightest(t *catalog.Tablet, among []*catalog.Member) (best *
 	return best, cause
 }
 
-// asClosed returns a record as a clean close would leave it.
-func asClosed(t *catalog.Tablet) *catalog.Tablet {
-	closed := *t
-	closed.Logs, closed.Files = nil, t.Flushed()
-	return &closed
+// headStart ranks how much of a tablet a member has.
+func headStart(t *catalog.Tablet, m *catalog.Member) int {
+	switch standby := t.Standby(m.Home()); {
+	case t.MovingTo == m.Home():
+		return 3
+	case standby != nil && standby.Ready:
+		return 2
+	case standby != nil:
+		return 1
+	}
+	return 0
 }
 
 func (p *placement) plan(t *catalog.Tablet, to *catalog.Member) move {
@@ -116,16 +135,20 @@ func (p *placement) plan(t *catalog.Tablet, to *catalog.Member) move {
 		p.tables[t.Table][t.Owner] = held[1:]
 		p.total[t.Owner]--
 	}
-	return move{t, to.Run}
+	return move{t, t.Owner, to.Run}
 }
 
-// assign finds servers for the homeless. A draining one is the last resort.
+// assign finds servers for the homeless. A draining one is the last resort, but for the
+// one that has handed a tablet to a server that died before it opened it.
 func (p *placement) assign() (moves []move) {
 	staying := p.staying()
 	for _, t := range p.homeless {
-		to, _ := p.lightest(t, staying)
+		to, _ := p.lightest(t, staying, tserver.CanHost)
 		if to == nil {
-			to, _ = p.lightest(t, p.members)
+			to, _ = p.lightest(t, p.members, tserver.CanHost)
+		}
+		if to == nil && len(t.Former) > 0 {
+			to, _ = p.lightest(tserver.Returned(t), p.members, tserver.CanHost)
 		}
 		if to != nil {
 			moves = append(moves, p.plan(t, to))
@@ -137,11 +160,11 @@ func (p *placement) assign() (moves []move) {
 // drain plans for a server's tablets to leave it, and says why one cannot.
 func (p *placement) drain(run catalog.RunID, stuck map[catalog.TabletID]bool) (moves []move, stranded error) {
 	staying := p.staying()
-	for _, t := range p.tabletsOf(run) {
-		if to, err := p.lightest(asClosed(t), staying); to == nil {
+	for _, t := range slices.Concat(p.tabletsOf(run), p.resting[run]) {
+		if to, err := p.lightest(t, staying, tserver.CanReceive); to == nil {
 			stranded = fmt.Errorf("tablet %s of table %s has nowhere to go: %w", t.ID, p.meta.FullName(p.meta.Tables[t.Table]), err)
 		} else if !stuck[t.ID] {
-			moves = append(moves, p.plan(t, to))
+			moves = append(moves, move{t, run, p.plan(t, to).to})
 		}
 	}
 	return moves, stranded
@@ -152,13 +175,19 @@ func (p *placement) drain(run catalog.RunID, stuck map[catalog.TabletID]bool) (m
 func (p *placement) balance(stuck map[catalog.TabletID]bool, limit int) (moves []move) {
 	staying, tables := p.staying(), slices.Sorted(maps.Keys(p.tables))
 	shift := func(table catalog.TableID, from, to *catalog.Member) bool {
+		var best *catalog.Tablet
 		for _, t := range p.tables[table][from.Run] {
-			if !stuck[t.ID] && tserver.CanHost(p.meta, to, asClosed(t)) == nil {
-				moves = append(moves, p.plan(t, to))
-				return true
+			if (best == nil || headStart(t, to) > headStart(best, to)) && !stuck[t.ID] && tserver.CanReceive(p.meta, to, t) == nil {
+				best = t
+			}
+			if best != nil && (!p.copying || best.MovingTo == to.Home()) {
+				break
 			}
 		}
-		return false
+		if best != nil {
+			moves = append(moves, p.plan(best, to))
+		}
+		return best != nil
 	}
 	for _, table := range tables {
 		for len(moves) < limit && level(staying, p.lighter(table), func(from, to *catalog.Member) (uneven, moved bool) {

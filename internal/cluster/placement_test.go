@@ -19,9 +19,11 @@ type world struct {
 
 func newWorld(servers int) *world {
 	w := &world{Snapshot: catalog.Snapshot{Meta: &catalog.Meta{Tables: map[catalog.TableID]*catalog.Table{}, Runs: map[catalog.RunID]*catalog.Run{}}}}
+	w.Meta.Volumes = map[catalog.VolumeID]*catalog.Volume{}
 	for i := range servers {
 		run := catalog.RunID(fmt.Sprint(i))
-		w.members = append(w.members, &catalog.Member{Run: run, Volumes: []catalog.VolumeID{"shared", catalog.VolumeID(run)}})
+		w.members = append(w.members, &catalog.Member{Run: run, Volumes: []catalog.VolumeID{catalog.VolumeID(run), "shared"}})
+		w.Meta.Volumes[catalog.VolumeID(run)] = &catalog.Volume{Server: string(run)}
 		w.Meta.Runs[run] = &catalog.Run{ID: run, LogVolume: "shared"}
 	}
 	return w
@@ -99,13 +101,41 @@ func TestTabletsGoOnlyWhereTheyCanBeServed(t *testing.T) {
 	w.want(t, 4, 1, 0)
 
 	w.add("free", "0", "shared", 3)
+	w.add("unmounted", "0", "elsewhere", 1)
 	moves, stranded := w.placement().drain("0", map[catalog.TabletID]bool{7: true})
 	if w.apply(moves); !errors.Is(stranded, tserver.ErrPrivate) {
-		t.Fatal("the private tablets were not reported")
+		t.Fatal("the tablet whose volume no other server has was not reported")
 	}
-	w.want(t, 5, 2, 1)
+	w.want(t, 2, 4, 3)
 	if moves := w.placement().balance(nil, 100); len(moves) > 0 {
 		t.Fatalf("the balancer moves %v", moves)
+	}
+}
+
+func TestATabletGoesWhereItHasAHeadStart(t *testing.T) {
+	w := newWorld(3)
+	w.add("t", "0", "0", 4)
+	w.add("t", "2", "2", 2)
+	w.Tablets[2].Standbys = []catalog.Standby{{Volume: "1", Ready: true}}
+	w.Tablets[3].MovingTo = "1"
+	if moves := w.placement().balance(nil, 100); !slices.Equal(moves, []move{{w.Tablets[3], "0", "1"}, {w.Tablets[2], "0", "1"}}) {
+		t.Errorf("the balancer moves %v", moves)
+	}
+	w.Meta.Runs["0"].Draining = true
+	w.Tablets[0].Standbys = []catalog.Standby{{Volume: "2", Ready: true}}
+	w.Tablets[1].Owner, w.Tablets[1].Unloaded = "", true
+	moves, _ := w.placement().drain("0", nil)
+	if want := []move{{w.Tablets[0], "0", "2"}, {w.Tablets[2], "0", "1"}, {w.Tablets[3], "0", "1"}, {w.Tablets[1], "0", "1"}}; !slices.Equal(moves, want) {
+		t.Errorf("a drain moves %v, want %v", moves, want)
+	}
+}
+
+func TestATabletThatItsNewOwnerNeverOpenedGoesBack(t *testing.T) {
+	w := newWorld(2)
+	w.add("t", "ended", "gone", 2)
+	w.Tablets[1].Former = []catalog.Ref{{File: catalog.File{Volume: "1"}}}
+	if moves := w.placement().assign(); len(moves) != 1 || moves[0].tablet != w.Tablets[1] || moves[0].to != "1" {
+		t.Fatalf("the manager assigns %v", moves)
 	}
 }
 

@@ -79,7 +79,9 @@ func (h *Host) send(ctx context.Context, to *catalog.Member, method string, requ
 }
 
 var holding = newMethod("holding", func(h *Host, _ context.Context, asked *tserver.Stored) (tserver.Stored, error) {
-	return h.Holding(*asked), nil
+	held := h.Holding(*asked)
+	held.Files = append(held.Files, h.standbys.Holding(asked.Files)...)
+	return held, nil
 })
 
 // holding asks every member what it holds. It fails unless all answer.

@@ -61,8 +61,10 @@ func (h *Host) Waiting(record *catalog.Tablet) error {
 			break
 		}
 	}
-	if cause == nil {
+	if cause == nil || len(record.Former) > 0 && h.catalog.MemberAt(meta.HomeOf(tserver.Returned(record))) != nil {
 		return errUnserved
+	} else if len(record.Standbys) > 0 {
+		return fmt.Errorf("it waits for a server that is down, or for `tabletd promote`: %w", cause)
 	}
 	return fmt.Errorf("it waits for a server that is down: %w", cause)
 }

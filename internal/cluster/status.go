@@ -116,31 +116,30 @@ func (h *Host) StatusOf(ctx context.Context, member *catalog.Member) (tserver.St
 // Stays says why no server but its owner could take a tablet, or returns nil.
 func (h *Host) Stays(t tserver.TabletStatus) error {
 	p := &placement{meta: h.catalog.Meta(), members: h.catalog.Members()}
-	among := p.members
+	among, can := p.members, tserver.CanHost
 	if t.State != tserver.StateWaiting {
 		among = slices.DeleteFunc(p.staying(), func(m *catalog.Member) bool { return m.Run == t.Record.Owner })
 	}
-	if to, cause := p.lightest(asHandedOn(t), among); to == nil {
+	if h.PrivateTo(t) == "" {
+		can = tserver.CanReceive
+	}
+	if to, cause := p.lightest(t.Record, among, can); to == nil {
 		return cause
 	}
 	return nil
 }
 
-// PrivateTo returns the server that alone can reach what a tablet's next owner would need, if any.
+// PrivateTo returns the server that alone has something of a tablet which cannot be
+// copied, if any: all of one that waits, and the logs of one that could not be loaded.
 func (h *Host) PrivateTo(t tserver.TabletStatus) (address string) {
-	meta := h.catalog.Meta()
-	for _, id := range tserver.VolumesOf(meta, asHandedOn(t)) {
-		if v := meta.Volumes[id]; v != nil && v.Server != "" {
-			return v.Server
-		}
+	meta, needs := h.catalog.Meta(), t.Record
+	if t.State == tserver.StateError {
+		needs = &catalog.Tablet{Logs: t.Record.Logs}
+	} else if t.State != tserver.StateWaiting {
+		return ""
+	}
+	if v := meta.Volumes[meta.HomeOf(needs)]; v != nil {
+		return v.Server
 	}
 	return ""
-}
-
-// asHandedOn returns a record as its next owner would get it.
-func asHandedOn(t tserver.TabletStatus) *catalog.Tablet {
-	if t.State == tserver.StateWaiting || t.State == tserver.StateError {
-		return t.Record // nobody can flush it first
-	}
-	return asClosed(t.Record)
 }

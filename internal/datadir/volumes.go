@@ -61,11 +61,15 @@ func (v *Volume) LogDir(run catalog.RunID) string { return v.LogsDir() + "/" + s
 
 // FileName names the nth file that a run writes.
 func FileName(spill bool, table catalog.TableID, run catalog.RunID, n uint64) string {
-	dir := filesDir
+	return WrittenName(fmt.Sprintf("%s_%s_%d%s", table, run, n, fileSuffix), spill)
+}
+
+// WrittenName returns the name that a file has on the volume that it was written to.
+func WrittenName(base string, spill bool) string {
 	if spill {
-		dir = spillsDir
+		return spillsDir + "/" + base
 	}
-	return fmt.Sprintf("%s/%s_%s_%d%s", dir, table, run, n, fileSuffix)
+	return filesDir + "/" + base
 }
 
 // WriterOf returns the run that wrote a file, or "" if the name is none of ours.

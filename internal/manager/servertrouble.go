@@ -1,8 +1,6 @@
 package manager
 
 import (
-	"errors"
-
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/tserver"
@@ -19,8 +17,6 @@ const (
 	// reasonMinc is for tablets that cannot leave a server because they cannot flush.
 	reasonMinc minc.Reason = "minc"
 )
-
-var errConfined = errors.New("it has writes to flush, and instance.volumes names no shared volume for them")
 
 // addServers adds what is wrong with a cluster's servers, as against its tables.
 func (ts *troubles) addServers(p place, s *survey) {
@@ -49,13 +45,10 @@ func (ts *troubles) addDrain(p place, server answer[tserver.Status], left []*cat
 	if len(left) == 0 {
 		return
 	}
-	failing, confined := map[catalog.TabletID]tserver.TabletStatus{}, map[catalog.TabletID]bool{}
+	failing := map[catalog.TabletID]tserver.TabletStatus{}
 	for _, table := range server.said.Tables {
 		for _, tablet := range table.Failing {
 			failing[tablet.Record.ID] = tablet
-		}
-		for _, id := range table.Confined {
-			confined[id] = true
 		}
 	}
 	for _, record := range left {
@@ -67,8 +60,6 @@ func (ts *troubles) addDrain(p place, server answer[tserver.Status], left []*cat
 		switch {
 		case cause != nil && ts.cluster.PrivateTo(status) != "":
 			reason = reasonPrivate
-		case confined[record.ID]:
-			reason, cause = reasonPrivate, errConfined
 		case cause != nil:
 		case status.Failure != nil && status.State != tserver.StateError:
 			reason, cause = reasonMinc, status.Failure

@@ -184,9 +184,6 @@ type TableStatus struct {
 	// LogSegments is the most that any of its tablets keeps.
 	Files, LogSegments int
 	SpillQuotaBytes    int64
-	// Confined has, on a draining server, the tablets whose memory can be flushed only
-	// to its private volume.
-	Confined []catalog.TabletID
 	// WritesHeld is why its failing mincs keep writes out, or nil.
 	WritesHeld error
 }

@@ -31,8 +31,9 @@ type closing struct {
 	operation operation
 	// tablets are of one table, in row order.
 	tablets []*hosted
-	// prepare, if set, runs behind the gates before the commit. It may do I/O.
-	prepare func(context.Context)
+	// afterFlush, if set, follows each flush before the gates, and prepare runs behind
+	// them before the commit. They may do I/O, and their errors refuse the close.
+	afterFlush, prepare func(context.Context) error
 	// editsMeta, others and build make the catalog change. others are records to
 	// lock besides those of tablets, which come first in the edit.
 	editsMeta bool
@@ -71,9 +72,14 @@ func (s *Server) initiateClose(ctx context.Context, c closing) error {
 	}
 	// Half the hold time, so that a refused close lets its writers go on without an error.
 	gateTimeout := max(s.limits().HoldTimeout/2, minWait)
+	var afterFlush []func(context.Context) error
+	if c.afterFlush != nil {
+		afterFlush = append(afterFlush, c.afterFlush)
+	}
 	return tablet.InitiateClose(ctx, tablets, gateTimeout, func(ctx context.Context, settled func(bool)) error {
-		if c.prepare != nil {
-			c.prepare(ctx)
+		if err := c.runPrepare(ctx, gateTimeout/2); err != nil {
+			settled(false)
+			return err
 		}
 		ctx, cancel := context.WithTimeout(ctx, gateTimeout+time.Duration(len(ids))*time.Millisecond)
 		defer cancel()
@@ -99,7 +105,17 @@ func (s *Server) initiateClose(ctx context.Context, c closing) error {
 				settled(applied)
 			},
 		})
-	})
+	}, afterFlush...)
+}
+
+func (c closing) runPrepare(ctx context.Context, limit time.Duration) error {
+	if c.prepare == nil {
+		return nil
+	}
+	limit = max(limit, estimateTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it may hold writes for no more than %v", limit))
+	defer cancel()
+	return c.prepare(ctx)
 }
 
 // refuse counts and words the error of a close, if it is a refusal.

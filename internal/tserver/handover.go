@@ -11,71 +11,173 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/datadir"
 	"tabletd/internal/guard"
+	"tabletd/internal/standby"
 )
 
-// HandOver closes tablets of one table, each by itself, and gives them to another
-// server of the cluster. It passes over those that are no longer this server's.
-func (s *Server) HandOver(ctx context.Context, ids []catalog.TabletID, to *catalog.Member, wait time.Duration) error {
-	return s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
-		var tablets []*hosted
-		for _, id := range ids {
-			if h := s.hostedNow(id); h != nil {
-				tablets = append(tablets, h)
-			}
+// HandOver gives tablets of one table, each by itself, to another server of the
+// cluster. It passes over those that are no longer this server's.
+func (s *Server) HandOver(ctx context.Context, ids []catalog.TabletID, m *Move) error {
+	return forAll(ids, tabletsAtOnce, func(id catalog.TabletID) error {
+		record := s.catalog.Tablet(id)
+		if record == nil || !s.isSource(record) {
+			return nil
 		}
-		return tablets, forAll(ids, tabletsAtOnce, func(id catalog.TabletID) error {
-			switch h, err := s.find(ctx, id); {
-			case err == nil:
-				return h.handOver(ctx, to)
-			case errors.Is(err, ErrNotLoaded):
-				return s.disown(ctx, id, to) // it may fare better there
-			case errors.Is(err, ErrElsewhere) || errors.Is(err, catalog.ErrGone):
-				return nil
-			default:
+		// This spares work that could only be in vain. The commit checks again.
+		needs := record
+		if h := s.hostedNow(id); h != nil && h.Status().MemoryBytes > 0 && len(s.volumes.ForFiles) == 1 {
+			needs = &catalog.Tablet{Files: append(slices.Clone(record.Flushed()), catalog.Ref{File: catalog.File{Volume: s.volumes.ForFiles[0].ID}})}
+		}
+		if err := CanReceive(s.catalog.Meta(), m.To, needs); err != nil {
+			return err
+		}
+		if returns := len(record.Former) > 0 && CanHost(s.catalog.Meta(), m.To, Returned(record)) == nil; returns || !s.needsCopy(record) {
+			// Unless it has been opened or written meanwhile.
+			if err := s.handOver(ctx, id, m, false); !errors.Is(err, ErrPrivate) {
 				return err
 			}
-		})
+		}
+		return s.copyAndHandOver(ctx, id, m)
 	})
 }
 
-func (h *hosted) handOver(ctx context.Context, to *catalog.Member) error {
-	s := h.server
-	// This spares a flush that could only be in vain. The commit checks again.
-	if record := h.record(); record != nil {
-		var needed []catalog.VolumeID
-		for _, ref := range record.Flushed() {
-			needed = append(needed, ref.Volume)
+// handOver is the close of a move. With copied, the target has a ready replica.
+func (s *Server) handOver(ctx context.Context, id catalog.TabletID, m *Move, copied bool) error {
+	t := &transfer{Move: m, server: s, id: id, copied: copied}
+	err := s.persist(ctx, m.Wait, func(ctx context.Context) ([]*hosted, error) {
+		if record := s.catalog.Tablet(id); record != nil && s.Resting(record) && s.isSource(record) {
+			return nil, t.ofClosed(ctx)
 		}
-		if h.Status().MemoryBytes > 0 && len(s.volumes.ForFiles) == 1 {
-			needed = append(needed, s.volumes.ForFiles[0].ID)
+		switch h, err := s.find(ctx, id); {
+		case err == nil:
+			return []*hosted{h}, t.ofOpen(ctx, h)
+		case errors.Is(err, ErrNotLoaded):
+			return nil, t.ofClosed(ctx) // it may fare better there
+		case errors.Is(err, ErrElsewhere) || errors.Is(err, catalog.ErrGone):
+			return nil, nil
+		default:
+			return nil, err
 		}
-		if err := reaches(s.catalog.Meta(), to, needed); err != nil {
-			return err
+	})
+	if t.pinned != nil {
+		defer t.pinned.Release()
+	}
+	if now := s.catalog.Tablet(id); err == nil && t.committed != nil && now != nil && now.Standby(s.Home()) != nil {
+		if err := m.Seed(ctx, t.committed); err != nil {
+			s.logger.Warn("could not keep a tablet that has left as its standby; it is copied back", "tablet", id, "error", guard.Redact(err))
 		}
 	}
-	return s.close(ctx, closing{operation: opMove, tablets: []*hosted{h}, build: func(e *catalog.Edit) error {
-		record := e.Update(e.Tablets[0])
-		record.Owner, record.Logs = to.Run, nil
-		return CanHost(e.Meta, to, record)
-	}})
+	return err
 }
 
-// disown gives up a tablet that is not loaded, to a member or, with nil, to nobody.
-func (s *Server) disown(ctx context.Context, id catalog.TabletID, to *catalog.Member) error {
+// transfer is one tablet's hand-over.
+type transfer struct {
+	*Move
+	server *Server
+	id     catalog.TabletID
+	copied bool
+	// theirs are the files that the target has last said it has.
+	theirs []catalog.Ref
+	// pinned keeps this server's, for its own replica.
+	pinned *fileSet
+	// committed is the last record that was built.
+	committed *catalog.Tablet
+}
+
+// fetch has the target get what has been flushed.
+func (t *transfer) fetch(ctx context.Context) (err error) {
+	if !t.copied {
+		return nil
+	}
+	// A majc that began its commit before they were suspended ends it first.
+	if err := t.server.catalog.Await(ctx, t.id); err != nil {
+		return err
+	}
+	t.theirs, err = t.catchUp(ctx, standby.CatchUp{Tablet: t.id, Urgent: true})
+	if t.server.catalog.Tablet(t.id) == nil {
+		return catalog.ErrGone
+	}
+	return err
+}
+
+func (t *transfer) ofOpen(ctx context.Context, h *hosted) error {
+	if t.copied {
+		defer h.suspendMajcs()()
+	}
+	return t.server.close(ctx, closing{
+		operation: opMove, tablets: []*hosted{h}, afterFlush: t.fetch, prepare: t.fetch,
+		build: func(e *catalog.Edit) error {
+			record := e.Update(e.Tablets[0])
+			record.Logs = nil
+			return t.give(e.Meta, record)
+		},
+	})
+}
+
+// ofClosed moves a tablet that is not loaded.
+func (t *transfer) ofClosed(ctx context.Context) error {
+	s := t.server
+	if err := t.fetch(ctx); err != nil {
+		return err
+	}
+	return s.disown(ctx, t.id, func(meta *catalog.Meta, record *catalog.Tablet) error {
+		if len(record.Former) > 0 && CanHost(meta, t.To, Returned(record)) == nil {
+			*record = *Returned(record)
+		}
+		return t.give(meta, record)
+	})
+}
+
+// give swaps a record's owner, and after a copy its epoch and files.
+func (t *transfer) give(meta *catalog.Meta, record *catalog.Tablet) error {
+	s, to := t.server, t.To.Home()
+	resting := s.Resting(record)
+	if t.pinned != nil {
+		t.pinned.Release()
+	}
+	t.pinned, t.committed = s.files.pin(record.Files, uncached), record
+	if t.copied {
+		files := meta.CopiedTo(to, record.Files)
+		if record.MovingTo != to || !slices.EqualFunc(files, t.theirs, catalog.Ref.Same) {
+			return errFilesChanged
+		}
+		// One that nobody is to open would keep its former files for good.
+		if len(record.Former) == 0 && !resting {
+			record.Former = record.Files
+		}
+		record.Files, record.Epoch = files, record.Epoch+1
+	}
+	if standby := record.Standby(to); standby != nil {
+		*standby = catalog.Standby{Volume: s.Home()} // they change places
+	}
+	if record.MovingTo, record.Owner = "", t.To.Run; resting {
+		record.Owner = ""
+	}
+	return CanHost(meta, t.To, record)
+}
+
+// Returned is a record as it would be back with the server that handed it over. Until
+// its new owner has opened it, that loses nothing.
+func Returned(t *catalog.Tablet) *catalog.Tablet {
+	back := t.Clone()
+	back.Files, back.Former, back.MovingTo, back.Epoch = slices.Clone(t.Former), nil, "", t.Epoch+1
+	return back
+}
+
+// disown gives up a tablet that is not loaded. Unless give names another, it has no owner.
+func (s *Server) disown(ctx context.Context, id catalog.TabletID, give func(*catalog.Meta, *catalog.Tablet) error) error {
 	return s.catalog.Commit(ctx, catalog.Change{
 		Tablets: []catalog.TabletID{id},
 		Build: func(e *catalog.Edit) error {
-			if !s.Mine(e.Tablets[0]) {
+			if !s.isSource(e.Tablets[0]) {
 				return nil
 			} else if s.hostedNow(id) != nil {
 				return catalog.ErrGone // it has loaded after all, and must be closed
 			}
 			record := e.Update(e.Tablets[0])
-			if record.Owner = ""; to == nil {
+			if record.Owner = ""; give == nil {
 				return nil
 			}
-			record.Owner = to.Run
-			return CanHost(e.Meta, to, record)
+			return give(e.Meta, record)
 		},
 		Settled: func(applied bool) {
 			if applied {
@@ -89,21 +191,12 @@ func (s *Server) disown(ctx context.Context, id catalog.TabletID, to *catalog.Me
 
 // CanHost returns ErrPrivate unless a member reaches all of a tablet's files and logs.
 func CanHost(meta *catalog.Meta, member *catalog.Member, record *catalog.Tablet) error {
-	return reaches(meta, member, VolumesOf(meta, record))
+	return reaches(meta, member, meta.VolumesOf(record))
 }
 
-// VolumesOf returns the volume of each of a tablet's files and logs.
-func VolumesOf(meta *catalog.Meta, record *catalog.Tablet) []catalog.VolumeID {
-	needed := make([]catalog.VolumeID, 0, 8)
-	for _, ref := range record.Files {
-		needed = append(needed, ref.Volume)
-	}
-	for _, id := range record.Logs {
-		if run := meta.Runs[id]; run != nil {
-			needed = append(needed, run.LogVolume)
-		}
-	}
-	return needed
+// CanReceive is CanHost for a tablet whose server is up, and can have its private files copied.
+func CanReceive(meta *catalog.Meta, member *catalog.Member, record *catalog.Tablet) error {
+	return reaches(meta, member, slices.DeleteFunc(meta.VolumesOf(&catalog.Tablet{Files: record.Flushed()}), meta.Private))
 }
 
 func reaches(meta *catalog.Meta, member *catalog.Member, volumes []catalog.VolumeID) error {

@@ -37,6 +37,10 @@ type hosted struct {
 	arriving atomic.Pointer[catalog.Ref]
 	// searching says that a search for a split point has yet to return.
 	searching atomic.Bool
+	// leaving counts the hand-overs that keep majcs from committing.
+	leaving   atomic.Int32
+	imports   atomic.Uint64
+	unapplied unapplied
 
 	mu struct {
 		sync.Mutex
@@ -62,7 +66,7 @@ func (t *table) newHosted(record *catalog.Tablet) *hosted {
 	h.Tablet = tablet.New(tablet.Config{
 		ID: uint64(record.ID), LogicalTime: t.logical,
 		FlushedSeq: record.FlushedSeq, Clock: record.Clock, Files: h.pin(record),
-		Log: tabletLog{s.log}, Store: store{h}, Budget: t, Mincs: t.mincs,
+		Log: tabletLog{s.log}, Store: store{h}, Budget: t, Mincs: t.mincs, Unapplied: h.unapplied.add,
 	})
 	return h
 }

@@ -156,6 +156,7 @@ func (a *Addition) applyTo(record *catalog.Tablet) {
 func (h *hosted) endArrival(applied bool) {
 	if record := h.record(); applied && record != nil && h.owns(record) == nil {
 		h.depth.Store(int32(depthOf(record)))
+		h.noteImport(record)
 		h.SetFiles(h.pin(record))
 		h.review()
 	}

@@ -57,7 +57,7 @@ func (h *hosted) compactOnce(ctx context.Context, progress func()) (again bool, 
 	}
 	table, record := h.table.record(), h.record()
 	settings, err := h.table.settings()
-	if table == nil || record == nil || err != nil {
+	if table == nil || record == nil || err != nil || h.leaving.Load() > 0 {
 		return false, nil
 	}
 	c := &compaction{hosted: h, settings: settings, table: settings.Table, scope: iterator.Majc}
@@ -123,6 +123,9 @@ func (c *compaction) applyRequest(ctx context.Context, request *catalog.Compacti
 
 func (h *hosted) commitMajc(ctx context.Context, inputs, output []catalog.Ref, requestID uint64) error {
 	return h.update(ctx, func(meta *catalog.Meta, record *catalog.Tablet) error {
+		if h.leaving.Load() > 0 {
+			return ErrCancelled
+		}
 		if requestID != 0 {
 			if owed := meta.Tables[record.Table].Owed(record); owed == nil || owed.ID != requestID {
 				return ErrCancelled

@@ -20,7 +20,7 @@ func (s *Server) beginRun(ctx context.Context, member catalog.Member) (catalog.R
 		return s.catalog.BeginRun(ctx, s.volumes.Log.ID)
 	}
 	for _, other := range s.catalog.Members() {
-		if slices.Contains(other.Volumes, s.home()) {
+		if slices.Contains(other.Volumes, s.Home()) {
 			if err := s.succeed(ctx, other, member.Address); err != nil {
 				return "", err
 			}
@@ -43,7 +43,7 @@ func (s *Server) beginRun(ctx context.Context, member catalog.Member) (catalog.R
 // warnIfAlonePrivate catches a server that was started without the cluster's volumes. It
 // is no error, since a cluster changes its volumes one server at a time.
 func (s *Server) warnIfAlonePrivate(run catalog.Run) {
-	if !slices.Contains(run.Volumes, s.home()) {
+	if !slices.Contains(run.Volumes, s.Home()) {
 		return
 	}
 	meta := s.catalog.Meta()
@@ -76,8 +76,8 @@ func (s *Server) succeed(ctx context.Context, earlier *catalog.Member, address s
 	}
 }
 
-// home is the data directory's volume, which is private.
-func (s *Server) home() catalog.VolumeID { return s.volumes.All[0].ID }
+// Home is the data directory's volume, which is private.
+func (s *Server) Home() catalog.VolumeID { return s.volumes.All[0].ID }
 
 // Mine reports whether a tablet is this server's to serve. Embedded, every one is.
 func (s *Server) Mine(record *catalog.Tablet) bool {

@@ -174,7 +174,7 @@ func (s *Server) Collectors() []prometheus.Collector {
 		gauge("wal_bytes", "Bytes in live log segments, those of earlier runs included.", s.logBytes),
 		gauge("wal_old_bytes", "Bytes in the logs of earlier runs that tablets still need.", s.cleaner.oldLogBytes.Load),
 		gauge("wal_limit_bytes", "The bytes of this run's log at which writes are held.", func() int64 { _, holdAt := logLimits(s.limits()); return holdAt }),
-		gauge("wal_anchors", "Holds on the log by backups that have yet to copy it.", s.backups.logHolders),
+		gauge("wal_anchors", "Holds on the log by tablet copies, and by backups that have yet to copy it.", func() int64 { return s.backups.logHolders() + int64(s.CopyTotals().Anchors) }),
 		gauge("wal_tablet_anchors", "Holds on the log by memtables and by writes in flight.", func() int64 { return int64(s.log.Stats().Anchors) }),
 		total("wal_syncs_total", "Syncs of the log.", func() uint64 { return s.log.Stats().Syncs }),
 		total("wal_errors_total", "I/O errors in the log.", func() uint64 { return s.log.Stats().Failures }),

@@ -13,8 +13,8 @@ import (
 	"tabletd/internal/guard"
 )
 
-// estimateTimeout bounds the reading of one file's index behind a gate, and a quarter
-// of the hold time, if that is longer, that of all. Past either, sizes are shared out evenly.
+// estimateTimeout bounds the reading of one file's index behind a gate, whose own limit
+// bounds that of all. Past either, sizes are shared out evenly.
 const estimateTimeout = 2 * time.Second
 
 var errCompacting = errors.New("a user's compaction has yet to reach these tablets; wait for it, or cancel it")
@@ -155,7 +155,10 @@ func (s *Server) reshape(ctx context.Context, op operation, tablets []*hosted, c
 	var created []*catalog.Tablet
 	return s.close(ctx, closing{
 		operation: op, tablets: tablets,
-		prepare: func(ctx context.Context) { known = s.estimate(ctx, tablets, change) },
+		prepare: func(ctx context.Context) error {
+			known = s.estimate(ctx, tablets, change)
+			return nil
+		},
 		build: func(e *catalog.Edit) error {
 			// A merged tablet has one compaction id: a part would run it twice, or never.
 			owes := func(source *catalog.Tablet) bool { return e.Meta.Tables[t.id].Owed(source) != nil }
@@ -207,7 +210,7 @@ func (s *Server) estimate(ctx context.Context, tablets []*hosted, change shape) 
 		}
 		sources, refs = append(sources, record), append(refs, record.Files...)
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(s.limits().HoldTimeout/4, estimateTimeout))
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	found := estimates{}
 	var progress guard.Progress

@@ -60,6 +60,7 @@ type Server struct {
 
 	mincTimes, majcTimes compactionTimes
 	backups              backups
+	copies               copies
 	// askMembers is set before a cluster's server starts.
 	askMembers func(context.Context, Stored) (Stored, error)
 	// recoveries wakes the one goroutine that replays other servers' logs.
@@ -101,6 +102,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	s.mu.tables, s.mu.hosted = map[catalog.TableID]*table{}, map[catalog.TabletID]*hosted{}
 	s.mu.loading, s.mu.failed = map[catalog.TabletID]bool{}, map[catalog.TabletID]*minc.Failure{}
 	s.mu.compactions = map[*compaction]struct{}{}
+	s.copies.init()
 	s.readAheadSlots = make(chan struct{}, maxReadingAhead)
 	s.budget.pressed, s.recoveries = make(chan struct{}, 1), make(chan struct{}, 1)
 
@@ -145,6 +147,8 @@ func (s *Server) Start(ctx context.Context) error {
 	}
 	if s.catalog.Clustered() {
 		s.goBackground(s.followAssignments)
+		s.goBackground(s.reviewCopies)
+		s.goBackground(s.setAside)
 	}
 	s.goBackground(s.followCatalog)
 	s.goBackground(s.keepHouse)

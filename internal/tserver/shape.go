@@ -84,6 +84,9 @@ func join(sources []*catalog.Tablet) *catalog.Tablet {
 		Table: first.Table, Rows: catalog.Rows{PrevEndRow: first.Rows.PrevEndRow, EndRow: last.Rows.EndRow},
 		FlushID: first.FlushID,
 	}
+	for _, standby := range first.Standbys {
+		joined.Standbys = append(joined.Standbys, catalog.Standby{Volume: standby.Volume})
+	}
 	var refs []catalog.Ref
 	for _, t := range sources {
 		joined.FlushedSeq, joined.Clock = max(joined.FlushedSeq, t.FlushedSeq), max(joined.Clock, t.Clock)

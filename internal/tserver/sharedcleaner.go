@@ -68,7 +68,7 @@ type sharedPass struct {
 
 func (c *cleaner) passShared(ctx context.Context) error {
 	s := c.server
-	if !s.catalog.Manages() && !s.catalog.HasGarbageOn(s.home()) {
+	if !s.catalog.Manages() && !s.catalog.HasGarbageOn(s.Home()) {
 		c.oldLogBytes.Store(0)
 		return nil
 	}
@@ -109,7 +109,7 @@ func (p *sharedPass) cleans(id catalog.VolumeID) bool {
 // pooled reports whether a file is for the keeper of standbys to remove, which may
 // take it up again.
 func (p *sharedPass) pooled(file catalog.File) bool {
-	return file.IsCopy() && file.Volume == p.server.home()
+	return file.IsCopy() && file.Volume == p.server.Home()
 }
 
 func (p *sharedPass) ended(id catalog.RunID) bool {

@@ -28,6 +28,7 @@ const (
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.beginStopping()
 	unclosed := s.closeAll(ctx)
+	s.awaitStandbys(ctx)
 	return errors.Join(unclosed, s.stop(ctx))
 }
 

@@ -66,8 +66,6 @@ func (s *Server) Status(ctx context.Context) Status {
 	ctx, cancel := context.WithTimeout(ctx, checkPatience)
 	defer cancel()
 	meta := s.catalog.Meta()
-	run, forFiles := meta.Runs[s.run], s.volumes.ForFiles
-	confining := run != nil && run.Draining && len(forFiles) == 1 && !forFiles[0].Shared
 	for id, record := range meta.Tables {
 		t, err := s.table(id)
 		if err != nil {
@@ -82,9 +80,7 @@ func (s *Server) Status(ctx context.Context) Status {
 			table.SpillQuotaBytes = settings.SpillQuotaBytes
 		}
 		for _, tablet := range s.Tablets(id) {
-			if table.add(tablet); confining && tablet.MemoryBytes > 0 {
-				table.Confined = append(table.Confined, tablet.Record.ID)
-			}
+			table.add(tablet)
 		}
 		// The cause is joined with the failure, which Failing has already.
 		if held, ok := t.obstacle(cell.DurabilitySync).cause.(interface{ Unwrap() []error }); ok {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -46,8 +47,9 @@ type writer struct {
 	// bounced are mutations that met a gate; they go before the rest.
 	bounced []*cell.Mutation
 	rest    []cell.Mutation
-	// begun says that some mutation may have been written.
-	begun bool
+	// begun says that some mutation may have been written, and copied that one was to a
+	// tablet that a standby could take over.
+	begun, copied bool
 	// left has the mutations that are for another server to write, and leftRows
 	// their rows, whose later mutations must follow them there.
 	left     map[*cell.Mutation]bool
@@ -107,8 +109,8 @@ func (w *writer) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if w.begun && w.options.Durability != cell.DurabilitySync {
-		// Only a sync looks for the log's fence (L5).
+	if w.begun && (w.options.Durability != cell.DurabilitySync || w.copied) {
+		// Only a sync looks for the log's fence (L5), and a promotion cannot set one.
 		if err := w.table.server.catalog.Refresh(ctx); err != nil {
 			return fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
 		}
@@ -264,6 +266,11 @@ func (w *writer) store(all []*part, logTimeout time.Duration) (gated []*hosted, 
 		}
 		return nil, fmt.Errorf("%w: %w", ErrUnknownOutcome, logErr)
 	}
+	// A standby that is listed later copies these writes.
+	w.copied = w.copied || w.table.server.catalog.Clustered() && slices.ContainsFunc(all, func(p *part) bool {
+		record := p.hosted.record()
+		return record == nil || len(record.Standbys) > 0 || record.MovingTo != "" || p.hosted.owns(record) != nil
+	})
 	return gated, err
 }
 
