@@ -154,14 +154,16 @@ func guardedCalls(address string) []guardedCall {
 		})
 	}
 	call("S.SYSTEM", "Admin.Servers")
-	session("S.SYSTEM", "", "Admin.Drain", func(u *node) error {
-		// All that can be seen without a cluster is that it gets past the check.
-		err := u.invoke("Admin.Drain", u.Credential, address)
-		if err != nil && strings.Contains(err.Error(), "needs a cluster") {
-			return nil
-		}
-		return err
-	})
+	for _, c := range [][2]string{{"Admin.Drain", address}, {"Admin.Promote", table}} {
+		session("S.SYSTEM", "", c[0], func(u *node) error {
+			// All that can be seen without a cluster is that it gets past the check.
+			err := u.invoke(c[0], u.Credential, c[1])
+			if err != nil && strings.Contains(err.Error(), "needs a cluster") {
+				return nil
+			}
+			return err
+		})
+	}
 	call("S.SYSTEM", "GetActiveScans GetActiveCompactions", address)
 
 	call("S.CREATE_USER", "CreateLocalUser", "newcomer", "password")

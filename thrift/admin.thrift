@@ -201,6 +201,37 @@ struct DrainOptions {
   2: optional bool cancel
 }
 
+/** Which tablets are given to their standbys. */
+struct PromoteOptions {
+  /** Selects the tablet that holds this row. Absent: all that wait for a server that is down. */
+  1: optional binary row
+  /** The server that is to take over. Absent: for each tablet, the standby that has most of it. */
+  2: optional string to
+  /** Gives up the writes that the standbys lack. Without it nothing changes. */
+  3: bool acceptLoss
+}
+
+/** What was done, or could be, for a tablet that waits for a server that is down. */
+struct Promotion {
+  1: string table
+  2: i64 tabletId
+  3: optional binary prevEndRow
+  4: optional binary endRow
+  /** The server that is down. */
+  5: string fromServer
+  /** The standby's server. It is empty if none can take over. */
+  6: string toServer
+  /** The standby has every write that was acknowledged before this, by its own clock. */
+  7: optional i64 currentAtMs
+  /** It is known to lack nothing. */
+  8: bool lossless
+  /** Batches of mutations that it is known to lack, since they were flushed. It may lack more. */
+  9: i64 missingWrites
+  10: bool promoted
+  /** Why no standby can take over, why this one did not or, if it did, why the tablet does not serve. */
+  11: optional string error
+}
+
 /**
  * The totals of a server or, in a cluster, the sums over those that answer. Counts of events are
  * since each started.
@@ -390,6 +421,14 @@ service TabletAdmin {
 
   /** Moves all tablets off a server, which gets no more until it restarts, even after a refusal. */
   void drain(1: binary credential, 2: string server, 3: DrainOptions options = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /**
+   * Gives tablets whose server is down to their standbys: those of a table or, with "", of all. It
+   * raises InvalidArgument if there is no such tablet. Each that is left has an error in its result.
+   */
+  list<Promotion> promote(1: binary credential, 2: string table, 3: PromoteOptions options = {})
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 

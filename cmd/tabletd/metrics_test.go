@@ -71,9 +71,10 @@ func TestDocumentedMetricsAreThoseServed(t *testing.T) {
 	for _, row := range regexp.MustCompile("(?m)^\\| `(tabletd_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(readRepositoryFile(t, "docs/metrics.md"), -1) {
 		documented[row[1]] = shape(row[2], regexp.MustCompile(`\w+`).FindAllString(row[3], -1))
 	}
+	ofClusters := regexp.MustCompile(`^tabletd_(cluster_|copy_|copies_|standby|replicas|promotions_)`)
 	for name, shape := range documented {
-		// A test in itest compares these with what a cluster serves.
-		if strings.HasPrefix(name, "tabletd_cluster_") {
+		// Tests in itest compare these with what a cluster serves.
+		if ofClusters.MatchString(name) {
 			if served[name] != "" {
 				t.Errorf("an embedded server serves %s, on which a cluster's alerts would fire", name)
 			}

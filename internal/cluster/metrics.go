@@ -28,7 +28,7 @@ func (h *Host) Collectors() []prometheus.Collector {
 			func() float64 { return float64(read()) })
 	}
 	c := &h.counts
-	return append(h.Server.Collectors(), prometheus.CollectorFunc(h.collectMembership),
+	return append(h.Server.Collectors(), prometheus.CollectorFunc(h.collectMembership), prometheus.CollectorFunc(h.collectCopies),
 		total("moves_total", "Tablets that this server handed to another.", c.moves.Load),
 		total("moves_refused_total", "Tablets that this server was to hand to another, and kept.", c.movesRefused.Load),
 		total("failovers_total", "Tablets with an ended run's log that this server, as the manager, assigned.", c.failovers.Load),

@@ -21,6 +21,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/cluster"
 	"tabletd/internal/config"
 	"tabletd/internal/security"
 	"tabletd/internal/tserver"
@@ -86,6 +87,15 @@ type Cluster interface {
 	Stays(tserver.TabletStatus) error
 	// PrivateTo returns the server that alone can reach a tablet's log or files, if any.
 	PrivateTo(tserver.TabletStatus) (address string)
+
+	// Lost reports whether a tablet waits for the private volume of a server that is down.
+	Lost(*catalog.Tablet) bool
+	// Promotions finds the standbys that could take those over and, with carryOut, has them do so.
+	Promotions(ctx context.Context, lost []*catalog.Tablet, address string, carryOut bool) ([]cluster.Promotion, error)
+	WantedStandbys(*catalog.Meta, *catalog.Tablet) int
+	// LocalCopies describes this server's part in the copies of a table or, with "", of all.
+	LocalCopies(catalog.TableID) cluster.Copies
+	CopiesOf(ctx context.Context, server *catalog.Member, table catalog.TableID) (cluster.Copies, error)
 
 	// These ask another server what [Host] asks this one.
 	TabletsOf(ctx context.Context, server *catalog.Member, table catalog.TableID) ([]tserver.TabletStatus, error)

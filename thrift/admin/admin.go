@@ -5709,6 +5709,868 @@ func (p *DrainOptions) Validate() error {
 	return nil
 }
 
+// Which tablets are given to their standbys.
+//
+// Attributes:
+//   - Row: Selects the tablet that holds this row. Absent: all that wait for a server that is down.
+//   - To: The server that is to take over. Absent: for each tablet, the standby that has most of it.
+//   - AcceptLoss: Gives up the writes that the standbys lack. Without it nothing changes.
+type PromoteOptions struct {
+	Row        []byte  `thrift:"row,1" db:"row" json:"row,omitempty"`
+	To         *string `thrift:"to,2" db:"to" json:"to,omitempty"`
+	AcceptLoss bool    `thrift:"acceptLoss,3" db:"acceptLoss" json:"acceptLoss"`
+}
+
+func NewPromoteOptions() *PromoteOptions {
+	return &PromoteOptions{}
+}
+
+var PromoteOptions_Row_DEFAULT []byte
+
+func (p *PromoteOptions) GetRow() []byte {
+	return p.Row
+}
+
+var PromoteOptions_To_DEFAULT string
+
+func (p *PromoteOptions) GetTo() string {
+	if !p.IsSetTo() {
+		return PromoteOptions_To_DEFAULT
+	}
+	return *p.To
+}
+
+func (p *PromoteOptions) GetAcceptLoss() bool {
+	return p.AcceptLoss
+}
+
+func (p *PromoteOptions) IsSetRow() bool {
+	return p.Row != nil
+}
+
+func (p *PromoteOptions) IsSetTo() bool {
+	return p.To != nil
+}
+
+func (p *PromoteOptions) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *PromoteOptions) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Row = v
+	}
+	return nil
+}
+
+func (p *PromoteOptions) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.To = &v
+	}
+	return nil
+}
+
+func (p *PromoteOptions) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.AcceptLoss = v
+	}
+	return nil
+}
+
+func (p *PromoteOptions) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "PromoteOptions"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *PromoteOptions) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRow() {
+		if err := oprot.WriteFieldBegin(ctx, "row", thrift.STRING, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:row: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.Row); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.row (1) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:row: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *PromoteOptions) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetTo() {
+		if err := oprot.WriteFieldBegin(ctx, "to", thrift.STRING, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:to: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.To)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.to (2) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:to: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *PromoteOptions) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "acceptLoss", thrift.BOOL, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:acceptLoss: ", p), err)
+	}
+	if err := oprot.WriteBool(ctx, bool(p.AcceptLoss)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.acceptLoss (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:acceptLoss: ", p), err)
+	}
+	return err
+}
+
+func (p *PromoteOptions) Equals(other *PromoteOptions) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if bytes.Compare(p.Row, other.Row) != 0 {
+		return false
+	}
+	if p.To != other.To {
+		if p.To == nil || other.To == nil {
+			return false
+		}
+		if (*p.To) != (*other.To) {
+			return false
+		}
+	}
+	if p.AcceptLoss != other.AcceptLoss {
+		return false
+	}
+	return true
+}
+
+func (p *PromoteOptions) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("PromoteOptions(%+v)", *p)
+}
+
+func (p *PromoteOptions) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.PromoteOptions",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*PromoteOptions)(nil)
+
+func (p *PromoteOptions) Validate() error {
+	return nil
+}
+
+// What was done, or could be, for a tablet that waits for a server that is down.
+//
+// Attributes:
+//   - Table
+//   - TabletId
+//   - PrevEndRow
+//   - EndRow
+//   - FromServer: The server that is down.
+//   - ToServer: The standby's server. It is empty if none can take over.
+//   - CurrentAtMs: The standby has every write that was acknowledged before this, by its own clock.
+//   - Lossless: It is known to lack nothing.
+//   - MissingWrites: Batches of mutations that it is known to lack, since they were flushed. It may lack more.
+//   - Promoted
+//   - Error: Why no standby can take over, why this one did not or, if it did, why the tablet does not serve.
+type Promotion struct {
+	Table         string  `thrift:"table,1" db:"table" json:"table"`
+	TabletId      int64   `thrift:"tabletId,2" db:"tabletId" json:"tabletId"`
+	PrevEndRow    []byte  `thrift:"prevEndRow,3" db:"prevEndRow" json:"prevEndRow,omitempty"`
+	EndRow        []byte  `thrift:"endRow,4" db:"endRow" json:"endRow,omitempty"`
+	FromServer    string  `thrift:"fromServer,5" db:"fromServer" json:"fromServer"`
+	ToServer      string  `thrift:"toServer,6" db:"toServer" json:"toServer"`
+	CurrentAtMs   *int64  `thrift:"currentAtMs,7" db:"currentAtMs" json:"currentAtMs,omitempty"`
+	Lossless      bool    `thrift:"lossless,8" db:"lossless" json:"lossless"`
+	MissingWrites int64   `thrift:"missingWrites,9" db:"missingWrites" json:"missingWrites"`
+	Promoted      bool    `thrift:"promoted,10" db:"promoted" json:"promoted"`
+	Error         *string `thrift:"error,11" db:"error" json:"error,omitempty"`
+}
+
+func NewPromotion() *Promotion {
+	return &Promotion{}
+}
+
+func (p *Promotion) GetTable() string {
+	return p.Table
+}
+
+func (p *Promotion) GetTabletId() int64 {
+	return p.TabletId
+}
+
+var Promotion_PrevEndRow_DEFAULT []byte
+
+func (p *Promotion) GetPrevEndRow() []byte {
+	return p.PrevEndRow
+}
+
+var Promotion_EndRow_DEFAULT []byte
+
+func (p *Promotion) GetEndRow() []byte {
+	return p.EndRow
+}
+
+func (p *Promotion) GetFromServer() string {
+	return p.FromServer
+}
+
+func (p *Promotion) GetToServer() string {
+	return p.ToServer
+}
+
+var Promotion_CurrentAtMs_DEFAULT int64
+
+func (p *Promotion) GetCurrentAtMs() int64 {
+	if !p.IsSetCurrentAtMs() {
+		return Promotion_CurrentAtMs_DEFAULT
+	}
+	return *p.CurrentAtMs
+}
+
+func (p *Promotion) GetLossless() bool {
+	return p.Lossless
+}
+
+func (p *Promotion) GetMissingWrites() int64 {
+	return p.MissingWrites
+}
+
+func (p *Promotion) GetPromoted() bool {
+	return p.Promoted
+}
+
+var Promotion_Error_DEFAULT string
+
+func (p *Promotion) GetError() string {
+	if !p.IsSetError() {
+		return Promotion_Error_DEFAULT
+	}
+	return *p.Error
+}
+
+func (p *Promotion) IsSetPrevEndRow() bool {
+	return p.PrevEndRow != nil
+}
+
+func (p *Promotion) IsSetEndRow() bool {
+	return p.EndRow != nil
+}
+
+func (p *Promotion) IsSetCurrentAtMs() bool {
+	return p.CurrentAtMs != nil
+}
+
+func (p *Promotion) IsSetError() bool {
+	return p.Error != nil
+}
+
+func (p *Promotion) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 8:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 9:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField9(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 10:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField10(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 11:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField11(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.TabletId = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.PrevEndRow = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.EndRow = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.FromServer = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.ToServer = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.CurrentAtMs = &v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.Lossless = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField9(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 9: ", err)
+	} else {
+		p.MissingWrites = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField10(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 10: ", err)
+	} else {
+		p.Promoted = v
+	}
+	return nil
+}
+
+func (p *Promotion) ReadField11(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 11: ", err)
+	} else {
+		p.Error = &v
+	}
+	return nil
+}
+
+func (p *Promotion) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Promotion"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField9(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField10(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField11(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Promotion) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:table: ", p), err)
+	}
+	return err
+}
+
+func (p *Promotion) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tabletId", thrift.I64, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:tabletId: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.TabletId)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.tabletId (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:tabletId: ", p), err)
+	}
+	return err
+}
+
+func (p *Promotion) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetPrevEndRow() {
+		if err := oprot.WriteFieldBegin(ctx, "prevEndRow", thrift.STRING, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:prevEndRow: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.PrevEndRow); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.prevEndRow (3) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:prevEndRow: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Promotion) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetEndRow() {
+		if err := oprot.WriteFieldBegin(ctx, "endRow", thrift.STRING, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:endRow: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.EndRow); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.endRow (4) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:endRow: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Promotion) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "fromServer", thrift.STRING, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:fromServer: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.FromServer)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.fromServer (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:fromServer: ", p), err)
+	}
+	return err
+}
+
+func (p *Promotion) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "toServer", thrift.STRING, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:toServer: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.ToServer)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.toServer (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:toServer: ", p), err)
+	}
+	return err
+}
+
+func (p *Promotion) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetCurrentAtMs() {
+		if err := oprot.WriteFieldBegin(ctx, "currentAtMs", thrift.I64, 7); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:currentAtMs: ", p), err)
+		}
+		if err := oprot.WriteI64(ctx, int64(*p.CurrentAtMs)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.currentAtMs (7) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 7:currentAtMs: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Promotion) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "lossless", thrift.BOOL, 8); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:lossless: ", p), err)
+	}
+	if err := oprot.WriteBool(ctx, bool(p.Lossless)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.lossless (8) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 8:lossless: ", p), err)
+	}
+	return err
+}
+
+func (p *Promotion) writeField9(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "missingWrites", thrift.I64, 9); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 9:missingWrites: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.MissingWrites)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.missingWrites (9) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 9:missingWrites: ", p), err)
+	}
+	return err
+}
+
+func (p *Promotion) writeField10(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "promoted", thrift.BOOL, 10); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 10:promoted: ", p), err)
+	}
+	if err := oprot.WriteBool(ctx, bool(p.Promoted)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.promoted (10) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 10:promoted: ", p), err)
+	}
+	return err
+}
+
+func (p *Promotion) writeField11(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetError() {
+		if err := oprot.WriteFieldBegin(ctx, "error", thrift.STRING, 11); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 11:error: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.Error)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.error (11) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 11:error: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *Promotion) Equals(other *Promotion) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Table != other.Table {
+		return false
+	}
+	if p.TabletId != other.TabletId {
+		return false
+	}
+	if bytes.Compare(p.PrevEndRow, other.PrevEndRow) != 0 {
+		return false
+	}
+	if bytes.Compare(p.EndRow, other.EndRow) != 0 {
+		return false
+	}
+	if p.FromServer != other.FromServer {
+		return false
+	}
+	if p.ToServer != other.ToServer {
+		return false
+	}
+	if p.CurrentAtMs != other.CurrentAtMs {
+		if p.CurrentAtMs == nil || other.CurrentAtMs == nil {
+			return false
+		}
+		if (*p.CurrentAtMs) != (*other.CurrentAtMs) {
+			return false
+		}
+	}
+	if p.Lossless != other.Lossless {
+		return false
+	}
+	if p.MissingWrites != other.MissingWrites {
+		return false
+	}
+	if p.Promoted != other.Promoted {
+		return false
+	}
+	if p.Error != other.Error {
+		if p.Error == nil || other.Error == nil {
+			return false
+		}
+		if (*p.Error) != (*other.Error) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *Promotion) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Promotion(%+v)", *p)
+}
+
+func (p *Promotion) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Promotion",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Promotion)(nil)
+
+func (p *Promotion) Validate() error {
+	return nil
+}
+
 // The totals of a server or, in a cluster, the sums over those that answer. Counts of events are
 // since each started.
 //
@@ -9658,6 +10520,15 @@ type TabletAdmin interface {
 	//  - Options
 	//
 	Drain(ctx context.Context, credential []byte, server string, options *DrainOptions) (_err error)
+	// Gives tablets whose server is down to their standbys: those of a table or, with "", of all. It
+	// raises InvalidArgument if there is no such tablet. Each that is left has an error in its result.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Table
+	//  - Options
+	//
+	Promote(ctx context.Context, credential []byte, table string, options *PromoteOptions) (_r []*Promotion, _err error)
 	// Imports a directory within this server's general.import.dirs, wholly or not at all. An export makes
 	// a new table; other RFiles are added to one that exists. Hanging up cancels it.
 	//
@@ -10140,22 +11011,20 @@ func (p *TabletAdminClient) Drain(ctx context.Context, credential []byte, server
 	return nil
 }
 
-// Imports a directory within this server's general.import.dirs, wholly or not at all. An export makes
-// a new table; other RFiles are added to one that exists. Hanging up cancels it.
+// Gives tablets whose server is down to their standbys: those of a table or, with "", of all. It
+// raises InvalidArgument if there is no such tablet. Each that is left has an error in its result.
 //
 // Parameters:
 //   - Credential
 //   - Table
-//   - Directory
 //   - Options
-func (p *TabletAdminClient) ImportFiles(ctx context.Context, credential []byte, table string, directory string, options *ImportOptions) (_r *Transferred, _err error) {
-	var _args80 TabletAdminImportFilesArgs
+func (p *TabletAdminClient) Promote(ctx context.Context, credential []byte, table string, options *PromoteOptions) (_r []*Promotion, _err error) {
+	var _args80 TabletAdminPromoteArgs
 	_args80.Credential = credential
 	_args80.Table = table
-	_args80.Directory = directory
 	_args80.Options = options
-	var _result82 TabletAdminImportFilesResult
-	_, _err = p.Client_().Call(ctx, "importFiles", &_args80, &_result82)
+	var _result82 TabletAdminPromoteResult
+	_, _err = p.Client_().Call(ctx, "promote", &_args80, &_result82)
 	if _err != nil {
 		return
 	}
@@ -10172,8 +11041,43 @@ func (p *TabletAdminClient) ImportFiles(ctx context.Context, credential []byte, 
 		return _r, _result82.Unavailable
 	}
 
-	if _ret83 := _result82.GetSuccess(); _ret83 != nil {
-		return _ret83, nil
+	return _result82.GetSuccess(), nil
+}
+
+// Imports a directory within this server's general.import.dirs, wholly or not at all. An export makes
+// a new table; other RFiles are added to one that exists. Hanging up cancels it.
+//
+// Parameters:
+//   - Credential
+//   - Table
+//   - Directory
+//   - Options
+func (p *TabletAdminClient) ImportFiles(ctx context.Context, credential []byte, table string, directory string, options *ImportOptions) (_r *Transferred, _err error) {
+	var _args83 TabletAdminImportFilesArgs
+	_args83.Credential = credential
+	_args83.Table = table
+	_args83.Directory = directory
+	_args83.Options = options
+	var _result85 TabletAdminImportFilesResult
+	_, _err = p.Client_().Call(ctx, "importFiles", &_args83, &_result85)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result85.Refused != nil:
+		return _r, _result85.Refused
+	case _result85.NotFound != nil:
+		return _r, _result85.NotFound
+	case _result85.Denied != nil:
+		return _r, _result85.Denied
+	case _result85.InvalidArgument != nil:
+		return _r, _result85.InvalidArgument
+	case _result85.Unavailable != nil:
+		return _r, _result85.Unavailable
+	}
+
+	if _ret86 := _result85.GetSuccess(); _ret86 != nil {
+		return _ret86, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "importFiles failed: unknown result")
 }
@@ -10186,31 +11090,31 @@ func (p *TabletAdminClient) ImportFiles(ctx context.Context, credential []byte, 
 //   - Directory
 //   - WaitMs
 func (p *TabletAdminClient) ExportFiles(ctx context.Context, credential []byte, table string, directory string, waitMs int64) (_r *Transferred, _err error) {
-	var _args84 TabletAdminExportFilesArgs
-	_args84.Credential = credential
-	_args84.Table = table
-	_args84.Directory = directory
-	_args84.WaitMs = waitMs
-	var _result86 TabletAdminExportFilesResult
-	_, _err = p.Client_().Call(ctx, "exportFiles", &_args84, &_result86)
+	var _args87 TabletAdminExportFilesArgs
+	_args87.Credential = credential
+	_args87.Table = table
+	_args87.Directory = directory
+	_args87.WaitMs = waitMs
+	var _result89 TabletAdminExportFilesResult
+	_, _err = p.Client_().Call(ctx, "exportFiles", &_args87, &_result89)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result86.Refused != nil:
-		return _r, _result86.Refused
-	case _result86.NotFound != nil:
-		return _r, _result86.NotFound
-	case _result86.Denied != nil:
-		return _r, _result86.Denied
-	case _result86.InvalidArgument != nil:
-		return _r, _result86.InvalidArgument
-	case _result86.Unavailable != nil:
-		return _r, _result86.Unavailable
+	case _result89.Refused != nil:
+		return _r, _result89.Refused
+	case _result89.NotFound != nil:
+		return _r, _result89.NotFound
+	case _result89.Denied != nil:
+		return _r, _result89.Denied
+	case _result89.InvalidArgument != nil:
+		return _r, _result89.InvalidArgument
+	case _result89.Unavailable != nil:
+		return _r, _result89.Unavailable
 	}
 
-	if _ret87 := _result86.GetSuccess(); _ret87 != nil {
-		return _ret87, nil
+	if _ret90 := _result89.GetSuccess(); _ret90 != nil {
+		return _ret90, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "exportFiles failed: unknown result")
 }
@@ -10220,38 +11124,10 @@ func (p *TabletAdminClient) ExportFiles(ctx context.Context, credential []byte, 
 // Parameters:
 //   - Credential
 func (p *TabletAdminClient) Transfers(ctx context.Context, credential []byte) (_r []*Transfer, _err error) {
-	var _args88 TabletAdminTransfersArgs
-	_args88.Credential = credential
-	var _result90 TabletAdminTransfersResult
-	_, _err = p.Client_().Call(ctx, "transfers", &_args88, &_result90)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result90.Refused != nil:
-		return _r, _result90.Refused
-	case _result90.NotFound != nil:
-		return _r, _result90.NotFound
-	case _result90.Denied != nil:
-		return _r, _result90.Denied
-	case _result90.InvalidArgument != nil:
-		return _r, _result90.InvalidArgument
-	case _result90.Unavailable != nil:
-		return _r, _result90.Unavailable
-	}
-
-	return _result90.GetSuccess(), nil
-}
-
-// Pins the instance as it is now. It needs no flush, and holds no write back.
-//
-// Parameters:
-//   - Credential
-func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
-	var _args91 TabletAdminBeginBackupArgs
+	var _args91 TabletAdminTransfersArgs
 	_args91.Credential = credential
-	var _result93 TabletAdminBeginBackupResult
-	_, _err = p.Client_().Call(ctx, "beginBackup", &_args91, &_result93)
+	var _result93 TabletAdminTransfersResult
+	_, _err = p.Client_().Call(ctx, "transfers", &_args91, &_result93)
 	if _err != nil {
 		return
 	}
@@ -10268,8 +11144,36 @@ func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) 
 		return _r, _result93.Unavailable
 	}
 
-	if _ret94 := _result93.GetSuccess(); _ret94 != nil {
-		return _ret94, nil
+	return _result93.GetSuccess(), nil
+}
+
+// Pins the instance as it is now. It needs no flush, and holds no write back.
+//
+// Parameters:
+//   - Credential
+func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
+	var _args94 TabletAdminBeginBackupArgs
+	_args94.Credential = credential
+	var _result96 TabletAdminBeginBackupResult
+	_, _err = p.Client_().Call(ctx, "beginBackup", &_args94, &_result96)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result96.Refused != nil:
+		return _r, _result96.Refused
+	case _result96.NotFound != nil:
+		return _r, _result96.NotFound
+	case _result96.Denied != nil:
+		return _r, _result96.Denied
+	case _result96.InvalidArgument != nil:
+		return _r, _result96.InvalidArgument
+	case _result96.Unavailable != nil:
+		return _r, _result96.Unavailable
+	}
+
+	if _ret97 := _result96.GetSuccess(); _ret97 != nil {
+		return _ret97, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "beginBackup failed: unknown result")
 }
@@ -10281,48 +11185,12 @@ func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) 
 //   - Backup
 //   - Piece
 func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error) {
-	var _args95 TabletAdminChecksumBackupPieceArgs
-	_args95.Credential = credential
-	_args95.Backup = backup
-	_args95.Piece = piece
-	var _result97 TabletAdminChecksumBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args95, &_result97)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result97.Refused != nil:
-		return _r, _result97.Refused
-	case _result97.NotFound != nil:
-		return _r, _result97.NotFound
-	case _result97.Denied != nil:
-		return _r, _result97.Denied
-	case _result97.InvalidArgument != nil:
-		return _r, _result97.InvalidArgument
-	case _result97.Unavailable != nil:
-		return _r, _result97.Unavailable
-	}
-
-	return _result97.GetSuccess(), nil
-}
-
-// Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
-//
-// Parameters:
-//   - Credential
-//   - Backup
-//   - Piece
-//   - Offset
-//   - Length
-func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error) {
-	var _args98 TabletAdminReadBackupPieceArgs
+	var _args98 TabletAdminChecksumBackupPieceArgs
 	_args98.Credential = credential
 	_args98.Backup = backup
 	_args98.Piece = piece
-	_args98.Offset = offset
-	_args98.Length = length
-	var _result100 TabletAdminReadBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args98, &_result100)
+	var _result100 TabletAdminChecksumBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args98, &_result100)
 	if _err != nil {
 		return
 	}
@@ -10342,47 +11210,53 @@ func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []by
 	return _result100.GetSuccess(), nil
 }
 
+// Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+//   - Piece
+//   - Offset
+//   - Length
+func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error) {
+	var _args101 TabletAdminReadBackupPieceArgs
+	_args101.Credential = credential
+	_args101.Backup = backup
+	_args101.Piece = piece
+	_args101.Offset = offset
+	_args101.Length = length
+	var _result103 TabletAdminReadBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args101, &_result103)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result103.Refused != nil:
+		return _r, _result103.Refused
+	case _result103.NotFound != nil:
+		return _r, _result103.NotFound
+	case _result103.Denied != nil:
+		return _r, _result103.Denied
+	case _result103.InvalidArgument != nil:
+		return _r, _result103.InvalidArgument
+	case _result103.Unavailable != nil:
+		return _r, _result103.Unavailable
+	}
+
+	return _result103.GetSuccess(), nil
+}
+
 // Gives up the pieces under wal/, so that the server can free their space.
 //
 // Parameters:
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args101 TabletAdminReleaseBackupLogsArgs
-	_args101.Credential = credential
-	_args101.Backup = backup
-	var _result103 TabletAdminReleaseBackupLogsResult
-	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args101, &_result103)
-	if _err != nil {
-		return
-	}
-	switch {
-	case _result103.Refused != nil:
-		return _result103.Refused
-	case _result103.NotFound != nil:
-		return _result103.NotFound
-	case _result103.Denied != nil:
-		return _result103.Denied
-	case _result103.InvalidArgument != nil:
-		return _result103.InvalidArgument
-	case _result103.Unavailable != nil:
-		return _result103.Unavailable
-	}
-
-	return nil
-}
-
-// Gives up all of a backup's pieces. It succeeds if the backup has ended already.
-//
-// Parameters:
-//   - Credential
-//   - Backup
-func (p *TabletAdminClient) EndBackup(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args104 TabletAdminEndBackupArgs
+	var _args104 TabletAdminReleaseBackupLogsArgs
 	_args104.Credential = credential
 	_args104.Backup = backup
-	var _result106 TabletAdminEndBackupResult
-	_, _err = p.Client_().Call(ctx, "endBackup", &_args104, &_result106)
+	var _result106 TabletAdminReleaseBackupLogsResult
+	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args104, &_result106)
 	if _err != nil {
 		return
 	}
@@ -10397,6 +11271,36 @@ func (p *TabletAdminClient) EndBackup(ctx context.Context, credential []byte, ba
 		return _result106.InvalidArgument
 	case _result106.Unavailable != nil:
 		return _result106.Unavailable
+	}
+
+	return nil
+}
+
+// Gives up all of a backup's pieces. It succeeds if the backup has ended already.
+//
+// Parameters:
+//   - Credential
+//   - Backup
+func (p *TabletAdminClient) EndBackup(ctx context.Context, credential []byte, backup string) (_err error) {
+	var _args107 TabletAdminEndBackupArgs
+	_args107.Credential = credential
+	_args107.Backup = backup
+	var _result109 TabletAdminEndBackupResult
+	_, _err = p.Client_().Call(ctx, "endBackup", &_args107, &_result109)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result109.Refused != nil:
+		return _result109.Refused
+	case _result109.NotFound != nil:
+		return _result109.NotFound
+	case _result109.Denied != nil:
+		return _result109.Denied
+	case _result109.InvalidArgument != nil:
+		return _result109.InvalidArgument
+	case _result109.Unavailable != nil:
+		return _result109.Unavailable
 	}
 
 	return nil
@@ -10422,28 +11326,29 @@ func (p *TabletAdminProcessor) ProcessorMap() map[string]thrift.TProcessorFuncti
 
 func NewTabletAdminProcessor(handler TabletAdmin) *TabletAdminProcessor {
 
-	self107 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
-	self107.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
-	self107.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
-	self107.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
-	self107.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
-	self107.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
-	self107.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
-	self107.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
-	self107.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
-	self107.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
-	self107.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
-	self107.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
-	self107.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
-	self107.processorMap["importFiles"] = &tabletAdminProcessorImportFiles{handler: handler}
-	self107.processorMap["exportFiles"] = &tabletAdminProcessorExportFiles{handler: handler}
-	self107.processorMap["transfers"] = &tabletAdminProcessorTransfers{handler: handler}
-	self107.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
-	self107.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
-	self107.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
-	self107.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
-	self107.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
-	return self107
+	self110 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
+	self110.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
+	self110.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
+	self110.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
+	self110.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
+	self110.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
+	self110.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
+	self110.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
+	self110.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
+	self110.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
+	self110.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
+	self110.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
+	self110.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
+	self110.processorMap["promote"] = &tabletAdminProcessorPromote{handler: handler}
+	self110.processorMap["importFiles"] = &tabletAdminProcessorImportFiles{handler: handler}
+	self110.processorMap["exportFiles"] = &tabletAdminProcessorExportFiles{handler: handler}
+	self110.processorMap["transfers"] = &tabletAdminProcessorTransfers{handler: handler}
+	self110.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
+	self110.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
+	self110.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
+	self110.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
+	self110.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
+	return self110
 }
 
 func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
@@ -10456,12 +11361,12 @@ func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.
 	}
 	iprot.Skip(ctx, thrift.STRUCT)
 	iprot.ReadMessageEnd(ctx)
-	x108 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
+	x111 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
 	oprot.WriteMessageBegin(ctx, name, thrift.EXCEPTION, seqId)
-	x108.Write(ctx, oprot)
+	x111.Write(ctx, oprot)
 	oprot.WriteMessageEnd(ctx)
 	oprot.Flush(ctx)
-	return false, x108
+	return false, x111
 }
 
 type tabletAdminProcessorTablets struct {
@@ -10469,7 +11374,7 @@ type tabletAdminProcessorTablets struct {
 }
 
 func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err109 thrift.TException
+	var _write_err112 thrift.TException
 	args := NewTabletAdminTabletsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10511,22 +11416,22 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc110 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
+			_exc113 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+				_write_err112 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc110.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := _exc113.Write(ctx, oprot); _write_err112 == nil && err2 != nil {
+				_write_err112 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err112 == nil && err2 != nil {
+				_write_err112 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
-				_write_err109 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err112 == nil && err2 != nil {
+				_write_err112 = thrift.WrapTException(err2)
 			}
-			if _write_err109 != nil {
+			if _write_err112 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err109,
+					WriteError:    _write_err112,
 					EndpointError: err,
 				}
 			}
@@ -10539,20 +11444,20 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.REPLY, seqId); err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+		_write_err112 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err112 == nil && err2 != nil {
+		_write_err112 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err112 == nil && err2 != nil {
+		_write_err112 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err109 == nil && err2 != nil {
-		_write_err109 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err112 == nil && err2 != nil {
+		_write_err112 = thrift.WrapTException(err2)
 	}
-	if _write_err109 != nil {
+	if _write_err112 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err109,
+			WriteError:    _write_err112,
 			EndpointError: err,
 		}
 	}
@@ -10564,7 +11469,7 @@ type tabletAdminProcessorFlush struct {
 }
 
 func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err111 thrift.TException
+	var _write_err114 thrift.TException
 	args := NewTabletAdminFlushArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -10607,22 +11512,22 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc112 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
+			_exc115 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+				_write_err114 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc112.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := _exc115.Write(ctx, oprot); _write_err114 == nil && err2 != nil {
+				_write_err114 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err114 == nil && err2 != nil {
+				_write_err114 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
-				_write_err111 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err114 == nil && err2 != nil {
+				_write_err114 = thrift.WrapTException(err2)
 			}
-			if _write_err111 != nil {
+			if _write_err114 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err111,
+					WriteError:    _write_err114,
 					EndpointError: err,
 				}
 			}
@@ -10630,20 +11535,20 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.REPLY, seqId); err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+		_write_err114 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err114 == nil && err2 != nil {
+		_write_err114 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err114 == nil && err2 != nil {
+		_write_err114 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err111 == nil && err2 != nil {
-		_write_err111 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err114 == nil && err2 != nil {
+		_write_err114 = thrift.WrapTException(err2)
 	}
-	if _write_err111 != nil {
+	if _write_err114 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err111,
+			WriteError:    _write_err114,
 			EndpointError: err,
 		}
 	}
@@ -10655,7 +11560,7 @@ type tabletAdminProcessorUnload struct {
 }
 
 func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err113 thrift.TException
+	var _write_err116 thrift.TException
 	args := NewTabletAdminUnloadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -10698,22 +11603,22 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc114 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
+			_exc117 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+				_write_err116 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc114.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := _exc117.Write(ctx, oprot); _write_err116 == nil && err2 != nil {
+				_write_err116 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err116 == nil && err2 != nil {
+				_write_err116 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
-				_write_err113 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err116 == nil && err2 != nil {
+				_write_err116 = thrift.WrapTException(err2)
 			}
-			if _write_err113 != nil {
+			if _write_err116 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err113,
+					WriteError:    _write_err116,
 					EndpointError: err,
 				}
 			}
@@ -10721,20 +11626,20 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.REPLY, seqId); err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+		_write_err116 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err116 == nil && err2 != nil {
+		_write_err116 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err116 == nil && err2 != nil {
+		_write_err116 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err113 == nil && err2 != nil {
-		_write_err113 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err116 == nil && err2 != nil {
+		_write_err116 = thrift.WrapTException(err2)
 	}
-	if _write_err113 != nil {
+	if _write_err116 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err113,
+			WriteError:    _write_err116,
 			EndpointError: err,
 		}
 	}
@@ -10746,7 +11651,7 @@ type tabletAdminProcessorLoad struct {
 }
 
 func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err115 thrift.TException
+	var _write_err118 thrift.TException
 	args := NewTabletAdminLoadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -10789,22 +11694,22 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc116 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
+			_exc119 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+				_write_err118 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc116.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := _exc119.Write(ctx, oprot); _write_err118 == nil && err2 != nil {
+				_write_err118 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err118 == nil && err2 != nil {
+				_write_err118 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
-				_write_err115 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err118 == nil && err2 != nil {
+				_write_err118 = thrift.WrapTException(err2)
 			}
-			if _write_err115 != nil {
+			if _write_err118 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err115,
+					WriteError:    _write_err118,
 					EndpointError: err,
 				}
 			}
@@ -10812,20 +11717,20 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.REPLY, seqId); err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+		_write_err118 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err118 == nil && err2 != nil {
+		_write_err118 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err118 == nil && err2 != nil {
+		_write_err118 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err115 == nil && err2 != nil {
-		_write_err115 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err118 == nil && err2 != nil {
+		_write_err118 = thrift.WrapTException(err2)
 	}
-	if _write_err115 != nil {
+	if _write_err118 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err115,
+			WriteError:    _write_err118,
 			EndpointError: err,
 		}
 	}
@@ -10837,7 +11742,7 @@ type tabletAdminProcessorSplit struct {
 }
 
 func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err117 thrift.TException
+	var _write_err120 thrift.TException
 	args := NewTabletAdminSplitArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -10879,22 +11784,22 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc118 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
+			_exc121 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+				_write_err120 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc118.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := _exc121.Write(ctx, oprot); _write_err120 == nil && err2 != nil {
+				_write_err120 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err120 == nil && err2 != nil {
+				_write_err120 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
-				_write_err117 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err120 == nil && err2 != nil {
+				_write_err120 = thrift.WrapTException(err2)
 			}
-			if _write_err117 != nil {
+			if _write_err120 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err117,
+					WriteError:    _write_err120,
 					EndpointError: err,
 				}
 			}
@@ -10902,20 +11807,20 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.REPLY, seqId); err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+		_write_err120 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err120 == nil && err2 != nil {
+		_write_err120 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err120 == nil && err2 != nil {
+		_write_err120 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err117 == nil && err2 != nil {
-		_write_err117 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err120 == nil && err2 != nil {
+		_write_err120 = thrift.WrapTException(err2)
 	}
-	if _write_err117 != nil {
+	if _write_err120 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err117,
+			WriteError:    _write_err120,
 			EndpointError: err,
 		}
 	}
@@ -10927,7 +11832,7 @@ type tabletAdminProcessorUpdateConfig struct {
 }
 
 func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err119 thrift.TException
+	var _write_err122 thrift.TException
 	args := NewTabletAdminUpdateConfigArgs()
 	args.Scope = &ConfigScope{}
 	args.Change = &ConfigChange{}
@@ -10971,22 +11876,22 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 					}
 				}
 			}
-			_exc120 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
+			_exc123 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+				_write_err122 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc120.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := _exc123.Write(ctx, oprot); _write_err122 == nil && err2 != nil {
+				_write_err122 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err122 == nil && err2 != nil {
+				_write_err122 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
-				_write_err119 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err122 == nil && err2 != nil {
+				_write_err122 = thrift.WrapTException(err2)
 			}
-			if _write_err119 != nil {
+			if _write_err122 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err119,
+					WriteError:    _write_err122,
 					EndpointError: err,
 				}
 			}
@@ -10994,20 +11899,20 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+		_write_err122 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err122 == nil && err2 != nil {
+		_write_err122 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err122 == nil && err2 != nil {
+		_write_err122 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err119 == nil && err2 != nil {
-		_write_err119 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err122 == nil && err2 != nil {
+		_write_err122 = thrift.WrapTException(err2)
 	}
-	if _write_err119 != nil {
+	if _write_err122 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err119,
+			WriteError:    _write_err122,
 			EndpointError: err,
 		}
 	}
@@ -11019,7 +11924,7 @@ type tabletAdminProcessorGetConfig struct {
 }
 
 func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err121 thrift.TException
+	var _write_err124 thrift.TException
 	args := NewTabletAdminGetConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -11062,22 +11967,22 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc122 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
+			_exc125 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err121 = thrift.WrapTException(err2)
+				_write_err124 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc122.Write(ctx, oprot); _write_err121 == nil && err2 != nil {
-				_write_err121 = thrift.WrapTException(err2)
+			if err2 := _exc125.Write(ctx, oprot); _write_err124 == nil && err2 != nil {
+				_write_err124 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err121 == nil && err2 != nil {
-				_write_err121 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err124 == nil && err2 != nil {
+				_write_err124 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err121 == nil && err2 != nil {
-				_write_err121 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err124 == nil && err2 != nil {
+				_write_err124 = thrift.WrapTException(err2)
 			}
-			if _write_err121 != nil {
+			if _write_err124 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err121,
+					WriteError:    _write_err124,
 					EndpointError: err,
 				}
 			}
@@ -11087,20 +11992,20 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err121 = thrift.WrapTException(err2)
+		_write_err124 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err121 == nil && err2 != nil {
-		_write_err121 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err124 == nil && err2 != nil {
+		_write_err124 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err121 == nil && err2 != nil {
-		_write_err121 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err124 == nil && err2 != nil {
+		_write_err124 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err121 == nil && err2 != nil {
-		_write_err121 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err124 == nil && err2 != nil {
+		_write_err124 = thrift.WrapTException(err2)
 	}
-	if _write_err121 != nil {
+	if _write_err124 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err121,
+			WriteError:    _write_err124,
 			EndpointError: err,
 		}
 	}
@@ -11112,7 +12017,7 @@ type tabletAdminProcessorCheckConfig struct {
 }
 
 func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err123 thrift.TException
+	var _write_err126 thrift.TException
 	args := NewTabletAdminCheckConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -11155,22 +12060,22 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc124 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
+			_exc127 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err123 = thrift.WrapTException(err2)
+				_write_err126 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc124.Write(ctx, oprot); _write_err123 == nil && err2 != nil {
-				_write_err123 = thrift.WrapTException(err2)
+			if err2 := _exc127.Write(ctx, oprot); _write_err126 == nil && err2 != nil {
+				_write_err126 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err123 == nil && err2 != nil {
-				_write_err123 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err126 == nil && err2 != nil {
+				_write_err126 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err123 == nil && err2 != nil {
-				_write_err123 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err126 == nil && err2 != nil {
+				_write_err126 = thrift.WrapTException(err2)
 			}
-			if _write_err123 != nil {
+			if _write_err126 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err123,
+					WriteError:    _write_err126,
 					EndpointError: err,
 				}
 			}
@@ -11183,20 +12088,20 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err123 = thrift.WrapTException(err2)
+		_write_err126 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err123 == nil && err2 != nil {
-		_write_err123 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err126 == nil && err2 != nil {
+		_write_err126 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err123 == nil && err2 != nil {
-		_write_err123 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err126 == nil && err2 != nil {
+		_write_err126 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err123 == nil && err2 != nil {
-		_write_err123 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err126 == nil && err2 != nil {
+		_write_err126 = thrift.WrapTException(err2)
 	}
-	if _write_err123 != nil {
+	if _write_err126 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err123,
+			WriteError:    _write_err126,
 			EndpointError: err,
 		}
 	}
@@ -11208,7 +12113,7 @@ type tabletAdminProcessorStatus struct {
 }
 
 func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err125 thrift.TException
+	var _write_err128 thrift.TException
 	args := NewTabletAdminStatusArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11250,22 +12155,22 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc126 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
+			_exc129 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err125 = thrift.WrapTException(err2)
+				_write_err128 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc126.Write(ctx, oprot); _write_err125 == nil && err2 != nil {
-				_write_err125 = thrift.WrapTException(err2)
+			if err2 := _exc129.Write(ctx, oprot); _write_err128 == nil && err2 != nil {
+				_write_err128 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err125 == nil && err2 != nil {
-				_write_err125 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err128 == nil && err2 != nil {
+				_write_err128 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err125 == nil && err2 != nil {
-				_write_err125 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err128 == nil && err2 != nil {
+				_write_err128 = thrift.WrapTException(err2)
 			}
-			if _write_err125 != nil {
+			if _write_err128 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err125,
+					WriteError:    _write_err128,
 					EndpointError: err,
 				}
 			}
@@ -11275,20 +12180,20 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.REPLY, seqId); err2 != nil {
-		_write_err125 = thrift.WrapTException(err2)
+		_write_err128 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err125 == nil && err2 != nil {
-		_write_err125 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err128 == nil && err2 != nil {
+		_write_err128 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err125 == nil && err2 != nil {
-		_write_err125 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err128 == nil && err2 != nil {
+		_write_err128 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err125 == nil && err2 != nil {
-		_write_err125 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err128 == nil && err2 != nil {
+		_write_err128 = thrift.WrapTException(err2)
 	}
-	if _write_err125 != nil {
+	if _write_err128 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err125,
+			WriteError:    _write_err128,
 			EndpointError: err,
 		}
 	}
@@ -11300,7 +12205,7 @@ type tabletAdminProcessorServers struct {
 }
 
 func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err127 thrift.TException
+	var _write_err130 thrift.TException
 	args := NewTabletAdminServersArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11342,22 +12247,22 @@ func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc128 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
+			_exc131 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err127 = thrift.WrapTException(err2)
+				_write_err130 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc128.Write(ctx, oprot); _write_err127 == nil && err2 != nil {
-				_write_err127 = thrift.WrapTException(err2)
+			if err2 := _exc131.Write(ctx, oprot); _write_err130 == nil && err2 != nil {
+				_write_err130 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err127 == nil && err2 != nil {
-				_write_err127 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err130 == nil && err2 != nil {
+				_write_err130 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err127 == nil && err2 != nil {
-				_write_err127 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err130 == nil && err2 != nil {
+				_write_err130 = thrift.WrapTException(err2)
 			}
-			if _write_err127 != nil {
+			if _write_err130 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err127,
+					WriteError:    _write_err130,
 					EndpointError: err,
 				}
 			}
@@ -11370,20 +12275,20 @@ func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.REPLY, seqId); err2 != nil {
-		_write_err127 = thrift.WrapTException(err2)
+		_write_err130 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err127 == nil && err2 != nil {
-		_write_err127 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err130 == nil && err2 != nil {
+		_write_err130 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err127 == nil && err2 != nil {
-		_write_err127 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err130 == nil && err2 != nil {
+		_write_err130 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err127 == nil && err2 != nil {
-		_write_err127 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err130 == nil && err2 != nil {
+		_write_err130 = thrift.WrapTException(err2)
 	}
-	if _write_err127 != nil {
+	if _write_err130 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err127,
+			WriteError:    _write_err130,
 			EndpointError: err,
 		}
 	}
@@ -11395,7 +12300,7 @@ type tabletAdminProcessorMove struct {
 }
 
 func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err129 thrift.TException
+	var _write_err132 thrift.TException
 	args := NewTabletAdminMoveArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11437,22 +12342,22 @@ func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc130 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
+			_exc133 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err129 = thrift.WrapTException(err2)
+				_write_err132 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc130.Write(ctx, oprot); _write_err129 == nil && err2 != nil {
-				_write_err129 = thrift.WrapTException(err2)
+			if err2 := _exc133.Write(ctx, oprot); _write_err132 == nil && err2 != nil {
+				_write_err132 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err129 == nil && err2 != nil {
-				_write_err129 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err132 == nil && err2 != nil {
+				_write_err132 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err129 == nil && err2 != nil {
-				_write_err129 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err132 == nil && err2 != nil {
+				_write_err132 = thrift.WrapTException(err2)
 			}
-			if _write_err129 != nil {
+			if _write_err132 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err129,
+					WriteError:    _write_err132,
 					EndpointError: err,
 				}
 			}
@@ -11460,20 +12365,20 @@ func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.REPLY, seqId); err2 != nil {
-		_write_err129 = thrift.WrapTException(err2)
+		_write_err132 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err129 == nil && err2 != nil {
-		_write_err129 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err132 == nil && err2 != nil {
+		_write_err132 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err129 == nil && err2 != nil {
-		_write_err129 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err132 == nil && err2 != nil {
+		_write_err132 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err129 == nil && err2 != nil {
-		_write_err129 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err132 == nil && err2 != nil {
+		_write_err132 = thrift.WrapTException(err2)
 	}
-	if _write_err129 != nil {
+	if _write_err132 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err129,
+			WriteError:    _write_err132,
 			EndpointError: err,
 		}
 	}
@@ -11485,7 +12390,7 @@ type tabletAdminProcessorDrain struct {
 }
 
 func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err131 thrift.TException
+	var _write_err134 thrift.TException
 	args := NewTabletAdminDrainArgs()
 	args.Options = &DrainOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -11528,22 +12433,22 @@ func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc132 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
+			_exc135 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err131 = thrift.WrapTException(err2)
+				_write_err134 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc132.Write(ctx, oprot); _write_err131 == nil && err2 != nil {
-				_write_err131 = thrift.WrapTException(err2)
+			if err2 := _exc135.Write(ctx, oprot); _write_err134 == nil && err2 != nil {
+				_write_err134 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err131 == nil && err2 != nil {
-				_write_err131 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err134 == nil && err2 != nil {
+				_write_err134 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err131 == nil && err2 != nil {
-				_write_err131 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err134 == nil && err2 != nil {
+				_write_err134 = thrift.WrapTException(err2)
 			}
-			if _write_err131 != nil {
+			if _write_err134 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err131,
+					WriteError:    _write_err134,
 					EndpointError: err,
 				}
 			}
@@ -11551,20 +12456,116 @@ func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.REPLY, seqId); err2 != nil {
-		_write_err131 = thrift.WrapTException(err2)
+		_write_err134 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err131 == nil && err2 != nil {
-		_write_err131 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err134 == nil && err2 != nil {
+		_write_err134 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err131 == nil && err2 != nil {
-		_write_err131 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err134 == nil && err2 != nil {
+		_write_err134 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err131 == nil && err2 != nil {
-		_write_err131 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err134 == nil && err2 != nil {
+		_write_err134 = thrift.WrapTException(err2)
 	}
-	if _write_err131 != nil {
+	if _write_err134 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err131,
+			WriteError:    _write_err134,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorPromote struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorPromote) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err136 thrift.TException
+	args := NewTabletAdminPromoteArgs()
+	args.Options = &PromoteOptions{}
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "promote", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminPromoteResult{}
+	if retval, err2 := p.handler.Promote(ctx, args.Credential, args.Table, args.Options); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc137 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing promote: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "promote", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err136 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc137.Write(ctx, oprot); _write_err136 == nil && err2 != nil {
+				_write_err136 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err136 == nil && err2 != nil {
+				_write_err136 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err136 == nil && err2 != nil {
+				_write_err136 = thrift.WrapTException(err2)
+			}
+			if _write_err136 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err136,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+		if retval == nil {
+			result.Success = []*Promotion{}
+		}
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "promote", thrift.REPLY, seqId); err2 != nil {
+		_write_err136 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err136 == nil && err2 != nil {
+		_write_err136 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err136 == nil && err2 != nil {
+		_write_err136 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err136 == nil && err2 != nil {
+		_write_err136 = thrift.WrapTException(err2)
+	}
+	if _write_err136 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err136,
 			EndpointError: err,
 		}
 	}
@@ -11576,7 +12577,7 @@ type tabletAdminProcessorImportFiles struct {
 }
 
 func (p *tabletAdminProcessorImportFiles) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err133 thrift.TException
+	var _write_err138 thrift.TException
 	args := NewTabletAdminImportFilesArgs()
 	args.Options = &ImportOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -11619,22 +12620,22 @@ func (p *tabletAdminProcessorImportFiles) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc134 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing importFiles: "+err2.Error())
+			_exc139 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing importFiles: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "importFiles", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err133 = thrift.WrapTException(err2)
+				_write_err138 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc134.Write(ctx, oprot); _write_err133 == nil && err2 != nil {
-				_write_err133 = thrift.WrapTException(err2)
+			if err2 := _exc139.Write(ctx, oprot); _write_err138 == nil && err2 != nil {
+				_write_err138 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err133 == nil && err2 != nil {
-				_write_err133 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err138 == nil && err2 != nil {
+				_write_err138 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err133 == nil && err2 != nil {
-				_write_err133 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err138 == nil && err2 != nil {
+				_write_err138 = thrift.WrapTException(err2)
 			}
-			if _write_err133 != nil {
+			if _write_err138 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err133,
+					WriteError:    _write_err138,
 					EndpointError: err,
 				}
 			}
@@ -11644,20 +12645,20 @@ func (p *tabletAdminProcessorImportFiles) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "importFiles", thrift.REPLY, seqId); err2 != nil {
-		_write_err133 = thrift.WrapTException(err2)
+		_write_err138 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err133 == nil && err2 != nil {
-		_write_err133 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err138 == nil && err2 != nil {
+		_write_err138 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err133 == nil && err2 != nil {
-		_write_err133 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err138 == nil && err2 != nil {
+		_write_err138 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err133 == nil && err2 != nil {
-		_write_err133 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err138 == nil && err2 != nil {
+		_write_err138 = thrift.WrapTException(err2)
 	}
-	if _write_err133 != nil {
+	if _write_err138 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err133,
+			WriteError:    _write_err138,
 			EndpointError: err,
 		}
 	}
@@ -11669,7 +12670,7 @@ type tabletAdminProcessorExportFiles struct {
 }
 
 func (p *tabletAdminProcessorExportFiles) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err135 thrift.TException
+	var _write_err140 thrift.TException
 	args := NewTabletAdminExportFilesArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11711,22 +12712,22 @@ func (p *tabletAdminProcessorExportFiles) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc136 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing exportFiles: "+err2.Error())
+			_exc141 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing exportFiles: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "exportFiles", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err135 = thrift.WrapTException(err2)
+				_write_err140 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc136.Write(ctx, oprot); _write_err135 == nil && err2 != nil {
-				_write_err135 = thrift.WrapTException(err2)
+			if err2 := _exc141.Write(ctx, oprot); _write_err140 == nil && err2 != nil {
+				_write_err140 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err135 == nil && err2 != nil {
-				_write_err135 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err140 == nil && err2 != nil {
+				_write_err140 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err135 == nil && err2 != nil {
-				_write_err135 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err140 == nil && err2 != nil {
+				_write_err140 = thrift.WrapTException(err2)
 			}
-			if _write_err135 != nil {
+			if _write_err140 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err135,
+					WriteError:    _write_err140,
 					EndpointError: err,
 				}
 			}
@@ -11736,20 +12737,20 @@ func (p *tabletAdminProcessorExportFiles) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "exportFiles", thrift.REPLY, seqId); err2 != nil {
-		_write_err135 = thrift.WrapTException(err2)
+		_write_err140 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err135 == nil && err2 != nil {
-		_write_err135 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err140 == nil && err2 != nil {
+		_write_err140 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err135 == nil && err2 != nil {
-		_write_err135 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err140 == nil && err2 != nil {
+		_write_err140 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err135 == nil && err2 != nil {
-		_write_err135 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err140 == nil && err2 != nil {
+		_write_err140 = thrift.WrapTException(err2)
 	}
-	if _write_err135 != nil {
+	if _write_err140 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err135,
+			WriteError:    _write_err140,
 			EndpointError: err,
 		}
 	}
@@ -11761,7 +12762,7 @@ type tabletAdminProcessorTransfers struct {
 }
 
 func (p *tabletAdminProcessorTransfers) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err137 thrift.TException
+	var _write_err142 thrift.TException
 	args := NewTabletAdminTransfersArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11803,22 +12804,22 @@ func (p *tabletAdminProcessorTransfers) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc138 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing transfers: "+err2.Error())
+			_exc143 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing transfers: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "transfers", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err137 = thrift.WrapTException(err2)
+				_write_err142 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc138.Write(ctx, oprot); _write_err137 == nil && err2 != nil {
-				_write_err137 = thrift.WrapTException(err2)
+			if err2 := _exc143.Write(ctx, oprot); _write_err142 == nil && err2 != nil {
+				_write_err142 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err137 == nil && err2 != nil {
-				_write_err137 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err142 == nil && err2 != nil {
+				_write_err142 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err137 == nil && err2 != nil {
-				_write_err137 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err142 == nil && err2 != nil {
+				_write_err142 = thrift.WrapTException(err2)
 			}
-			if _write_err137 != nil {
+			if _write_err142 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err137,
+					WriteError:    _write_err142,
 					EndpointError: err,
 				}
 			}
@@ -11831,20 +12832,20 @@ func (p *tabletAdminProcessorTransfers) Process(ctx context.Context, seqId int32
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "transfers", thrift.REPLY, seqId); err2 != nil {
-		_write_err137 = thrift.WrapTException(err2)
+		_write_err142 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err137 == nil && err2 != nil {
-		_write_err137 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err142 == nil && err2 != nil {
+		_write_err142 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err137 == nil && err2 != nil {
-		_write_err137 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err142 == nil && err2 != nil {
+		_write_err142 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err137 == nil && err2 != nil {
-		_write_err137 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err142 == nil && err2 != nil {
+		_write_err142 = thrift.WrapTException(err2)
 	}
-	if _write_err137 != nil {
+	if _write_err142 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err137,
+			WriteError:    _write_err142,
 			EndpointError: err,
 		}
 	}
@@ -11856,7 +12857,7 @@ type tabletAdminProcessorBeginBackup struct {
 }
 
 func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err139 thrift.TException
+	var _write_err144 thrift.TException
 	args := NewTabletAdminBeginBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11898,22 +12899,22 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc140 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
+			_exc145 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err139 = thrift.WrapTException(err2)
+				_write_err144 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc140.Write(ctx, oprot); _write_err139 == nil && err2 != nil {
-				_write_err139 = thrift.WrapTException(err2)
+			if err2 := _exc145.Write(ctx, oprot); _write_err144 == nil && err2 != nil {
+				_write_err144 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err139 == nil && err2 != nil {
-				_write_err139 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err144 == nil && err2 != nil {
+				_write_err144 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err139 == nil && err2 != nil {
-				_write_err139 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err144 == nil && err2 != nil {
+				_write_err144 = thrift.WrapTException(err2)
 			}
-			if _write_err139 != nil {
+			if _write_err144 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err139,
+					WriteError:    _write_err144,
 					EndpointError: err,
 				}
 			}
@@ -11923,20 +12924,20 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err139 = thrift.WrapTException(err2)
+		_write_err144 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err139 == nil && err2 != nil {
-		_write_err139 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err144 == nil && err2 != nil {
+		_write_err144 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err139 == nil && err2 != nil {
-		_write_err139 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err144 == nil && err2 != nil {
+		_write_err144 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err139 == nil && err2 != nil {
-		_write_err139 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err144 == nil && err2 != nil {
+		_write_err144 = thrift.WrapTException(err2)
 	}
-	if _write_err139 != nil {
+	if _write_err144 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err139,
+			WriteError:    _write_err144,
 			EndpointError: err,
 		}
 	}
@@ -11948,7 +12949,7 @@ type tabletAdminProcessorChecksumBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err141 thrift.TException
+	var _write_err146 thrift.TException
 	args := NewTabletAdminChecksumBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11990,22 +12991,22 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 					}
 				}
 			}
-			_exc142 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
+			_exc147 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err141 = thrift.WrapTException(err2)
+				_write_err146 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc142.Write(ctx, oprot); _write_err141 == nil && err2 != nil {
-				_write_err141 = thrift.WrapTException(err2)
+			if err2 := _exc147.Write(ctx, oprot); _write_err146 == nil && err2 != nil {
+				_write_err146 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err141 == nil && err2 != nil {
-				_write_err141 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err146 == nil && err2 != nil {
+				_write_err146 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err141 == nil && err2 != nil {
-				_write_err141 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err146 == nil && err2 != nil {
+				_write_err146 = thrift.WrapTException(err2)
 			}
-			if _write_err141 != nil {
+			if _write_err146 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err141,
+					WriteError:    _write_err146,
 					EndpointError: err,
 				}
 			}
@@ -12015,20 +13016,20 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err141 = thrift.WrapTException(err2)
+		_write_err146 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err141 == nil && err2 != nil {
-		_write_err141 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err146 == nil && err2 != nil {
+		_write_err146 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err141 == nil && err2 != nil {
-		_write_err141 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err146 == nil && err2 != nil {
+		_write_err146 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err141 == nil && err2 != nil {
-		_write_err141 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err146 == nil && err2 != nil {
+		_write_err146 = thrift.WrapTException(err2)
 	}
-	if _write_err141 != nil {
+	if _write_err146 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err141,
+			WriteError:    _write_err146,
 			EndpointError: err,
 		}
 	}
@@ -12040,7 +13041,7 @@ type tabletAdminProcessorReadBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err143 thrift.TException
+	var _write_err148 thrift.TException
 	args := NewTabletAdminReadBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12082,22 +13083,22 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 					}
 				}
 			}
-			_exc144 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
+			_exc149 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err143 = thrift.WrapTException(err2)
+				_write_err148 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc144.Write(ctx, oprot); _write_err143 == nil && err2 != nil {
-				_write_err143 = thrift.WrapTException(err2)
+			if err2 := _exc149.Write(ctx, oprot); _write_err148 == nil && err2 != nil {
+				_write_err148 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err143 == nil && err2 != nil {
-				_write_err143 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err148 == nil && err2 != nil {
+				_write_err148 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err143 == nil && err2 != nil {
-				_write_err143 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err148 == nil && err2 != nil {
+				_write_err148 = thrift.WrapTException(err2)
 			}
-			if _write_err143 != nil {
+			if _write_err148 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err143,
+					WriteError:    _write_err148,
 					EndpointError: err,
 				}
 			}
@@ -12107,20 +13108,20 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err143 = thrift.WrapTException(err2)
+		_write_err148 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err143 == nil && err2 != nil {
-		_write_err143 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err148 == nil && err2 != nil {
+		_write_err148 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err143 == nil && err2 != nil {
-		_write_err143 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err148 == nil && err2 != nil {
+		_write_err148 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err143 == nil && err2 != nil {
-		_write_err143 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err148 == nil && err2 != nil {
+		_write_err148 = thrift.WrapTException(err2)
 	}
-	if _write_err143 != nil {
+	if _write_err148 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err143,
+			WriteError:    _write_err148,
 			EndpointError: err,
 		}
 	}
@@ -12132,7 +13133,7 @@ type tabletAdminProcessorReleaseBackupLogs struct {
 }
 
 func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err145 thrift.TException
+	var _write_err150 thrift.TException
 	args := NewTabletAdminReleaseBackupLogsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12174,22 +13175,22 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 					}
 				}
 			}
-			_exc146 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
+			_exc151 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err145 = thrift.WrapTException(err2)
+				_write_err150 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc146.Write(ctx, oprot); _write_err145 == nil && err2 != nil {
-				_write_err145 = thrift.WrapTException(err2)
+			if err2 := _exc151.Write(ctx, oprot); _write_err150 == nil && err2 != nil {
+				_write_err150 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err145 == nil && err2 != nil {
-				_write_err145 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err150 == nil && err2 != nil {
+				_write_err150 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err145 == nil && err2 != nil {
-				_write_err145 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err150 == nil && err2 != nil {
+				_write_err150 = thrift.WrapTException(err2)
 			}
-			if _write_err145 != nil {
+			if _write_err150 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err145,
+					WriteError:    _write_err150,
 					EndpointError: err,
 				}
 			}
@@ -12197,20 +13198,20 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.REPLY, seqId); err2 != nil {
-		_write_err145 = thrift.WrapTException(err2)
+		_write_err150 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err145 == nil && err2 != nil {
-		_write_err145 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err150 == nil && err2 != nil {
+		_write_err150 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err145 == nil && err2 != nil {
-		_write_err145 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err150 == nil && err2 != nil {
+		_write_err150 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err145 == nil && err2 != nil {
-		_write_err145 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err150 == nil && err2 != nil {
+		_write_err150 = thrift.WrapTException(err2)
 	}
-	if _write_err145 != nil {
+	if _write_err150 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err145,
+			WriteError:    _write_err150,
 			EndpointError: err,
 		}
 	}
@@ -12222,7 +13223,7 @@ type tabletAdminProcessorEndBackup struct {
 }
 
 func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err147 thrift.TException
+	var _write_err152 thrift.TException
 	args := NewTabletAdminEndBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12264,22 +13265,22 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc148 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
+			_exc153 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err147 = thrift.WrapTException(err2)
+				_write_err152 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc148.Write(ctx, oprot); _write_err147 == nil && err2 != nil {
-				_write_err147 = thrift.WrapTException(err2)
+			if err2 := _exc153.Write(ctx, oprot); _write_err152 == nil && err2 != nil {
+				_write_err152 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err147 == nil && err2 != nil {
-				_write_err147 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err152 == nil && err2 != nil {
+				_write_err152 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err147 == nil && err2 != nil {
-				_write_err147 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err152 == nil && err2 != nil {
+				_write_err152 = thrift.WrapTException(err2)
 			}
-			if _write_err147 != nil {
+			if _write_err152 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err147,
+					WriteError:    _write_err152,
 					EndpointError: err,
 				}
 			}
@@ -12287,20 +13288,20 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err147 = thrift.WrapTException(err2)
+		_write_err152 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err147 == nil && err2 != nil {
-		_write_err147 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err152 == nil && err2 != nil {
+		_write_err152 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err147 == nil && err2 != nil {
-		_write_err147 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err152 == nil && err2 != nil {
+		_write_err152 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err147 == nil && err2 != nil {
-		_write_err147 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err152 == nil && err2 != nil {
+		_write_err152 = thrift.WrapTException(err2)
 	}
-	if _write_err147 != nil {
+	if _write_err152 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err147,
+			WriteError:    _write_err152,
 			EndpointError: err,
 		}
 	}
@@ -12658,11 +13659,11 @@ func (p *TabletAdminTabletsResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*TabletInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem149 := &TabletInfo{}
-		if err := _elem149.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem149), err)
+		_elem154 := &TabletInfo{}
+		if err := _elem154.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem154), err)
 		}
-		p.Success = append(p.Success, _elem149)
+		p.Success = append(p.Success, _elem154)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -14596,13 +15597,13 @@ func (p *TabletAdminSplitArgs) ReadField3(ctx context.Context, iprot thrift.TPro
 	tSlice := make([][]byte, 0, size)
 	p.Rows = tSlice
 	for i := 0; i < size; i++ {
-		var _elem150 []byte
+		var _elem155 []byte
 		if v, err := iprot.ReadBinary(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem150 = v
+			_elem155 = v
 		}
-		p.Rows = append(p.Rows, _elem150)
+		p.Rows = append(p.Rows, _elem155)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -16512,11 +17513,11 @@ func (p *TabletAdminCheckConfigResult) ReadField0(ctx context.Context, iprot thr
 	tSlice := make([]*ConfigProblem, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem151 := &ConfigProblem{}
-		if err := _elem151.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem151), err)
+		_elem156 := &ConfigProblem{}
+		if err := _elem156.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem156), err)
 		}
-		p.Success = append(p.Success, _elem151)
+		p.Success = append(p.Success, _elem156)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -17517,11 +18518,11 @@ func (p *TabletAdminServersResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*ServerInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem152 := &ServerInfo{}
-		if err := _elem152.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem152), err)
+		_elem157 := &ServerInfo{}
+		if err := _elem157.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem157), err)
 		}
-		p.Success = append(p.Success, _elem152)
+		p.Success = append(p.Success, _elem157)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -18865,6 +19866,610 @@ func (p *TabletAdminDrainResult) LogValue() slog.Value {
 }
 
 var _ slog.LogValuer = (*TabletAdminDrainResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Table
+//   - Options
+type TabletAdminPromoteArgs struct {
+	Credential []byte          `thrift:"credential,1" db:"credential" json:"credential"`
+	Table      string          `thrift:"table,2" db:"table" json:"table"`
+	Options    *PromoteOptions `thrift:"options,3" db:"options" json:"options"`
+}
+
+func NewTabletAdminPromoteArgs() *TabletAdminPromoteArgs {
+	return &TabletAdminPromoteArgs{}
+}
+
+func (p *TabletAdminPromoteArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminPromoteArgs) GetTable() string {
+	return p.Table
+}
+
+var TabletAdminPromoteArgs_Options_DEFAULT *PromoteOptions = &PromoteOptions{}
+
+func (p *TabletAdminPromoteArgs) GetOptions() *PromoteOptions {
+	if !p.IsSetOptions() {
+		return TabletAdminPromoteArgs_Options_DEFAULT
+	}
+	return p.Options
+}
+
+func (p *TabletAdminPromoteArgs) IsSetOptions() bool {
+	return p.Options != nil
+}
+
+func (p *TabletAdminPromoteArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteArgs) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Options = &PromoteOptions{}
+	if err := p.Options.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Options), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "promote_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:table: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteArgs) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Options == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "options", thrift.STRUCT, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:options: ", p), err)
+	}
+	if err := p.Options.Write(ctx, oprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Options), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:options: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminPromoteArgs(%+v)", *p)
+}
+
+func (p *TabletAdminPromoteArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminPromoteArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminPromoteArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminPromoteResult struct {
+	Success         []*Promotion     `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminPromoteResult() *TabletAdminPromoteResult {
+	return &TabletAdminPromoteResult{}
+}
+
+var TabletAdminPromoteResult_Success_DEFAULT []*Promotion
+
+func (p *TabletAdminPromoteResult) GetSuccess() []*Promotion {
+	return p.Success
+}
+
+var TabletAdminPromoteResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminPromoteResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminPromoteResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminPromoteResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminPromoteResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminPromoteResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminPromoteResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminPromoteResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminPromoteResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminPromoteResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminPromoteResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminPromoteResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminPromoteResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminPromoteResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminPromoteResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminPromoteResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminPromoteResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminPromoteResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminPromoteResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminPromoteResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminPromoteResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminPromoteResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*Promotion, 0, size)
+	p.Success = tSlice
+	for i := 0; i < size; i++ {
+		_elem158 := &Promotion{}
+		if err := _elem158.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem158), err)
+		}
+		p.Success = append(p.Success, _elem158)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "promote_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminPromoteResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.LIST, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Success)); err != nil {
+			return thrift.PrependError("error writing list begin: ", err)
+		}
+		for _, v := range p.Success {
+			if err := v.Write(ctx, oprot); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+			}
+		}
+		if err := oprot.WriteListEnd(ctx); err != nil {
+			return thrift.PrependError("error writing list end: ", err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminPromoteResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminPromoteResult(%+v)", *p)
+}
+
+func (p *TabletAdminPromoteResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminPromoteResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminPromoteResult)(nil)
 
 // Attributes:
 //   - Credential
@@ -20419,11 +22024,11 @@ func (p *TabletAdminTransfersResult) ReadField0(ctx context.Context, iprot thrif
 	tSlice := make([]*Transfer, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem153 := &Transfer{}
-		if err := _elem153.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem153), err)
+		_elem159 := &Transfer{}
+		if err := _elem159.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem159), err)
 		}
-		p.Success = append(p.Success, _elem153)
+		p.Success = append(p.Success, _elem159)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
