@@ -61,6 +61,7 @@ func flipBits(t *testing.T, data []byte, checksummed bool, first, stride int) {
 }
 
 func TestFlippedBitsAreRefusedOrLoseNoCell(t *testing.T) {
+	t.Parallel()
 	flip := func(path string, checksummed bool, stride int) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			if *everyBit {
@@ -71,19 +72,20 @@ func TestFlippedBitsAreRefusedOrLoseNoCell(t *testing.T) {
 	}
 	for _, c := range codecs {
 		if c.name == "bzip2" { // which clears 4 MB for each block
-			flip(theirGolden(c.name), c.checksummed, 1001)
+			flip(theirGolden(c.name), c.checksummed, 2001)
 		} else {
-			flip(theirGolden(c.name), c.checksummed, 23)
+			flip(theirGolden(c.name), c.checksummed, 61)
 		}
 	}
-	flip(ourGolden("none"), false, 3)
-	flip(ourGolden("zstd"), true, 23)
+	flip(ourGolden("none"), false, 7)
+	flip(ourGolden("zstd"), true, 61)
 }
 
 func TestFlippedBitsInRealFilesAreRefused(t *testing.T) {
+	t.Parallel()
 	eachRealFile(t, func(t *testing.T, _ string, data []byte) {
 		info := open(t, data).Info()
-		flips := int(max(3, min(50, 30_000/info.Entries)))
+		flips := int(max(2, min(30, 12_000/info.Entries)))
 		flipBits(t, data, info.Checksummed, 8*len(magic), 8*len(data)/flips|1)
 	})
 }

@@ -63,6 +63,7 @@ func tabSeparated(entries []cell.Entry) []byte {
 }
 
 func TestRealFilesHaveTheirExpectedContents(t *testing.T) {
+	t.Parallel()
 	eachRealFile(t, func(t *testing.T, name string, data []byte) {
 		f := open(t, data)
 		entries := readAll(t, f.Reader(cell.Extent{}))

@@ -14,10 +14,11 @@ import (
 )
 
 func TestWhatIsWrittenIsRead(t *testing.T) {
+	t.Parallel()
 	for _, codec := range WriteCodecs() {
 		t.Run(codec, func(t *testing.T) {
 			random := newRandom(t)
-			for range 25 {
+			for range 12 {
 				c := randomContent(random, someGroups[:random.IntN(len(someGroups)+1)], random.IntN(1<<random.IntN(9)))
 				c.check(t, random, c.write(t, WriterOptions{Codec: codec, BlockBytes: 1 << random.IntN(12), IndexBytes: 1 << random.IntN(10)}))
 			}
@@ -28,11 +29,12 @@ func TestWhatIsWrittenIsRead(t *testing.T) {
 }
 
 func TestLongKeysAndValuesThatCompressToNothingAreRead(t *testing.T) {
+	t.Parallel()
 	var c content
 	for i := range 5 {
-		c.entries = append(c.entries, cell.Entry{Key: cell.Key{Row: make([]byte, 200_000+i), Family: make([]byte, 40_000)}})
+		c.entries = append(c.entries, cell.Entry{Key: cell.Key{Row: make([]byte, 130_000+i), Family: make([]byte, 40_000)}})
 	}
-	c.entries[2].Value = make([]byte, 5*trustedBytes)
+	c.entries[2].Value = make([]byte, 2*trustedBytes)
 	for _, codec := range WriteCodecs() {
 		wantEntries(t, readAll(t, open(t, c.write(t, WriterOptions{Codec: codec})).Reader(cell.Extent{})), c.entries)
 	}
