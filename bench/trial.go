@@ -78,7 +78,7 @@ func (t trial) String() string {
 
 var kinds = map[string]func(*run) error{
 	"load": runLoad, "backlog": runBacklog, "labels": runLabels, "replay": runReplay, "metrics": runMetrics,
-	"commit": runCommit, "next_entry": runNextEntry, "import": runImport,
+	"commit": runCommit, "next_entry": runNextEntry, "wasm": runWasm, "import": runImport,
 	"splits": runSplits, "split_pause": runSplitPause, "restart": runRestart, "empty": runEmpty,
 	"repair": runRepair, "repair_hung": runRepairHung, "isolation": runIsolation, "idle_broken": runIdleBroken,
 	"failover": runFailover, "forwarding": runForwarding, "catalog": runCatalog, "etcd": runEtcd,

@@ -17,6 +17,7 @@ var workloads = []struct {
 	{"backlog", backlog},
 	{"import", importing},
 	{"labels", labels},
+	{"wasm", wasm},
 	{"replay", replay},
 	{"metrics", metricsCost},
 	{"commit", commitCalls},
