@@ -111,7 +111,9 @@ func (m *meter) appendFunction(dst, body []byte) ([]byte, error) {
 		return nil, err
 	}
 	charge := m.appendCharge(nil, appendConstant(nil, uint32(len(body))))
-	dst = append(append(dst, body[:len(body)-len(r.rest)]...), charge...)
+	if dst = append(dst, body[:len(body)-len(r.rest)]...); !m.beginsWithLoop(r) {
+		dst = append(dst, charge...)
+	}
 	for r.more() {
 		from := r.rest
 		op := r.byte()
@@ -131,6 +133,19 @@ func (m *meter) appendFunction(dst, body []byte) ([]byte, error) {
 		}
 	}
 	return dst, nil
+}
+
+// beginsWithLoop reports whether a loop, and so its charge, comes before the code can
+// go anywhere else. Most of the functions that Go's compiler makes begin so.
+func (m *meter) beginsWithLoop(r reader) bool {
+	for {
+		switch op := r.byte(); op {
+		case opBlock, opLocalGet, opLocalSet, opLocalTee, opGlobalGet:
+			_, _ = m.skipOperands(&r, op) // the caller meets the same error
+		default:
+			return op == opLoop
+		}
+	}
 }
 
 // appendCharge takes code that pushes the cost.
