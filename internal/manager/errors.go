@@ -13,6 +13,7 @@ import (
 	"tabletd/internal/security"
 	"tabletd/internal/tserver"
 	"tabletd/internal/visibility"
+	"tabletd/internal/wasm/abi"
 	"tabletd/iterator"
 	"tabletd/minc"
 )
@@ -139,6 +140,9 @@ func (m *Manager) disclose(p place, err error) (message string, key *cell.Key) {
 	message = err.Error()
 	if blamed, ok := errors.AsType[*iterator.Error](err); ok {
 		key = blamed.Key
+	}
+	if guest, ok := errors.AsType[*abi.Failure](err); ok && guest.AnyLabel {
+		p.table = nil // no permission on the table is enough
 	}
 	if !m.maySee(p, key) {
 		if private, ok := errors.AsType[redactable](err); ok {

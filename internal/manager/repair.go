@@ -1,11 +1,13 @@
 package manager
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strings"
 
 	"tabletd/internal/security"
+	"tabletd/internal/wasm/abi"
 	"tabletd/iterator"
 	"tabletd/minc"
 )
@@ -50,7 +52,7 @@ func (m *Manager) repair(p place, f *Failure, blamed *iterator.Error) *Repair {
 		return nil
 	case f.Property == "":
 		return nil
-	case blamed != nil && blamed.Key != nil && strings.HasSuffix(blamed.Class, "Combiner") && !blamed.Panicked:
+	case blamed != nil && blamed.Key != nil && strings.HasSuffix(blamed.Class, "Combiner") && !blamed.Panicked && !isGuests(blamed):
 		// Without the combiner a flush would drop all but the newest of the values
 		// that it adds up. This loses only those that it cannot read.
 		return setOnTable(f.Property+".opt.lossy", "true")
@@ -91,4 +93,10 @@ func keysAtFault(own map[string]string, property string, blamed *iterator.Error)
 		}
 	}
 	return slices.Sorted(maps.Keys(keys))
+}
+
+// isGuests reports a failure of a class in a module, which has no option lossy.
+func isGuests(err error) bool {
+	_, ok := errors.AsType[*abi.Failure](err)
+	return ok
 }

@@ -134,7 +134,7 @@ func (in *instance) run(ctx context.Context, enter func() error) error {
 		failure = abi.Failf("the guest trapped (%s)", strings.TrimPrefix(firstLine(err), "wasm error: "))
 	}
 	paragraph, _, _ := bytes.Cut(bytes.TrimSpace(in.said), []byte("\n\n")) // a stack trace follows
-	failure.Said = abi.Quote(paragraph)
+	failure.Said, failure.AnyLabel = abi.Quote(paragraph), in.tenant.role == Compactor
 	return failure
 }
 

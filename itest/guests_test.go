@@ -52,7 +52,8 @@ type guests struct {
 func TestGuests(t *testing.T) {
 	t.Parallel()
 	g := guests{unruly: result(buildUnruly()).of(t), examples: result(buildExamples()).of(t)}
-	g.node = startOnMem(t, classpathOf+"unruly="+g.unruly, "tserver.wasm.memory.max=32M", wasmTimeLimit+"=1m")
+	// In a process of its own, the compiler runs without the race detector, and ten times as fast.
+	g.node = startServe(t, t.TempDir(), "--set", classpathOf+"unruly="+g.unruly, "--set", "tserver.wasm.memory.max=32M", "--set", wasmTimeLimit+"=1m").node
 	g.set("", classpathOf+"examples=file://"+g.examples)
 	g.create("bystander", loaderContext+"=unruly", "table.iterator.minc.g=30,test.Rows", "table.iterator.scan.g=30,test.Rows")
 
@@ -151,6 +152,12 @@ func (g guests) faults() {
 		if fault.class == "example.HasTag" {
 			cells[fault.how] = want
 		}
+	}
+	// What a guest printed before it trapped may be of any cell in the batch, with any label.
+	reader := g.newUser("reader")
+	g.allow("reader", "traps", proxy.TablePermission_READ)
+	if message := reader.tablets("traps")[0].Failure.GetMessage(); strings.Contains(message, secretTags) || !strings.Contains(message, "trapped") {
+		g.t.Errorf("a reader is told: %s", message)
 	}
 	g.wantBystanderWell()
 	for table := range cells {
