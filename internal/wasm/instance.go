@@ -115,7 +115,8 @@ func (in *instance) run(ctx context.Context, enter func() error) error {
 		in.interrupt() // now, so that it is not lent again first
 	}
 
-	failure, explained := errors.AsType[*abi.Failure](err)
+	var failure *abi.Failure
+	_, explained := errors.AsType[*abi.Failure](err)
 	exit, exited := errors.AsType[*sys.ExitError](err)
 	switch {
 	case err == nil || explained:
