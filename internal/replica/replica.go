@@ -277,10 +277,11 @@ func (r *Replica) tombstone() error {
 	if m.Record != nil {
 		err = m.write(r.store.fs, r.log.dir)
 	}
-	if dropErr := r.log.dropAll(); !errors.Is(dropErr, os.ErrNotExist) {
-		err = errors.Join(err, dropErr)
+	dropErr := r.log.dropAll()
+	if errors.Is(dropErr, os.ErrNotExist) {
+		return nil // the copy failed before it had a directory
 	}
-	return err
+	return errors.Join(err, dropErr)
 }
 
 // Remove deletes all but its files, which others may share. After an error it is a tombstone.
