@@ -96,3 +96,20 @@ func TestStandbysLastThroughSplitsMergesAndMoves(t *testing.T) {
 	}
 	a.wantCells("t", want)
 }
+
+func TestABackupHasTabletsThatCameByCopy(t *testing.T) {
+	t.Parallel()
+	c, rigs := startRigs(t, onPrivateDisks)
+	r, v := rigs[0], newVault(t)
+	r.table("t", "table.standby.count=1")
+	r.change("t", 0, 100)
+	r.split("t", rowName(49))
+	r.move("t", rowName(0), c.nodes[1]) // two servers now have the one file by one name
+	r.move("t", rowName(50), c.nodes[2])
+	v.take(r)
+	restored := v.restore(r)
+	restored.wantData()
+	restored.compactFully("t")
+	restored.wantData()
+	eventually(t, "the copy has gone", func() bool { return len(pathsUnder(t, restored.mem, rigDir+"/copies")) == 0 })
+}

@@ -3,15 +3,22 @@
 package itest
 
 import (
+	"encoding/base64"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
 	"tabletd/internal/faultfs"
+	"tabletd/thrift"
+	"tabletd/thrift/admin"
 )
 
 // copyRig is a cluster on private disks. It keeps no pieces unless its site properties say so.
@@ -78,6 +85,95 @@ func (n *node) onDisk(dir string) (names []string) {
 		names = append(names, dir+"/"+e.Name())
 	}
 	return names
+}
+
+// fillBulky writes rows whose values do not compress, a KiB each.
+func (n *node) fillBulky(table string, first, end int) (want []string) {
+	n.t.Helper()
+	var mutations []cell.Mutation
+	for i := first; i < end; i++ {
+		noise := make([]byte, 768)
+		_, _ = rand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}).Read(noise)
+		value := base64.StdEncoding.EncodeToString(noise)
+		mutations, want = append(mutations, put(rowName(i), value)), append(want, rowName(i)+" f:q "+value)
+	}
+	for batch := range slices.Chunk(mutations, 20) {
+		n.write(table, batch...)
+	}
+	return want
+}
+
+// stall holds the operations that match, from the nth on, until it is lifted or the test ends.
+func (n *node) stall(nth int64, match func(faultfs.Op) bool) (reached func(), lift func()) {
+	gate := make(chan struct{})
+	var seen atomic.Int64
+	n.disk().Inject(func(op faultfs.Op) faultfs.Fault {
+		if match(op) && seen.Add(1) >= nth {
+			return faultfs.Fault{Stall: gate}
+		}
+		return faultfs.Fault{}
+	})
+	lift = sync.OnceFunc(func() { close(gate) })
+	n.t.Cleanup(lift)
+	return func() { eventually(n.t, "the stall is reached", func() bool { return seen.Load() >= nth }) }, lift
+}
+
+// refuse fails the operations that match.
+func (n *node) refuse(match func(faultfs.Op) bool) {
+	n.disk().Inject(func(op faultfs.Op) faultfs.Fault {
+		if match(op) {
+			return faultfs.Fault{Err: syscall.ENOSPC}
+		}
+		return faultfs.Fault{}
+	})
+}
+
+func writesPiece(op faultfs.Op) bool {
+	return op.Kind == faultfs.Write && strings.HasSuffix(op.Path, ".part")
+}
+
+func (n *node) moveAside(table string, to *node) asideCall {
+	return n.aside(func(c *thrift.Client) error { return c.Admin.Move(n.ctx, c.Credential, table, []byte{}, to.address, 0) })
+}
+
+// awaitCurrent waits until a table's standbys have all the writes of this server's tablets.
+func (n *node) awaitCurrent(table string) {
+	n.t.Helper()
+	n.awaitMetric(0, "tabletd_standbys_missing", "table="+table)
+	n.awaitMetric(0, "tabletd_standby_lag_seconds", "table="+table)
+}
+
+// kill ends a server as a crash would: it stores nothing more, and no standby hears of it again.
+func (r *copyRig) kill(n *node, stalls ...func()) {
+	r.t.Helper()
+	n.refuse(func(op faultfs.Op) bool { return op.Kind.Mutates() || op.Kind == faultfs.Open })
+	must(r.t, r.view.Refresh(n.ctx))
+	members := r.view.Members()
+	must(r.t, r.view.Evict(n.ctx, members[slices.IndexFunc(members, func(m *catalog.Member) bool { return m.Address == n.address })].Run))
+	for _, lift := range stalls {
+		lift()
+	}
+	_ = n.stop()
+	n.disk().Inject(nil)
+}
+
+func (r *copyRig) revive(n *node) *node {
+	r.t.Helper()
+	n.options.Listen = n.address
+	i := slices.Index(r.nodes, n)
+	r.nodes[i] = start(r.t, n.options)
+	return r.nodes[i]
+}
+
+func (n *node) promote(table string) []*admin.Promotion {
+	n.t.Helper()
+	promotions := result(n.Admin.Promote(n.ctx, n.Credential, table, &admin.PromoteOptions{AcceptLoss: true})).of(n.t)
+	for _, p := range promotions {
+		if !p.Promoted || p.Error != nil {
+			n.t.Fatalf("tablet %x was not promoted: %s", p.TabletId, p.GetError())
+		}
+	}
+	return promotions
 }
 
 // ofCopies reports whether a path is one that only copies and the tablets that came by them use.

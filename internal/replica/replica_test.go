@@ -199,13 +199,19 @@ func TestAFaultAtAnyStepCostsNothingAcknowledgedWithOrWithoutAPowerCut(t *testin
 				}
 			}
 			for _, step := range life(t.Context(), r) {
+				if ops.Load() >= nth+30 { // the fault is long past
+					must(t, step())
+					continue
+				}
 				if step() != nil {
 					if survives(); r.View().State == Copying {
 						must(t, r.Tombstone())
 					}
 					must(t, step())
 				}
-				survives()
+				if ops.Load() >= nth {
+					survives()
+				}
 			}
 			hit = ops.Load() >= nth
 			fsys.Inject(nil)

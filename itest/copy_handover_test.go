@@ -1,0 +1,168 @@
+//go:build cluster
+
+package itest
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"tabletd/cell"
+	"tabletd/internal/faultfs"
+	"tabletd/thrift"
+	"tabletd/thrift/admin"
+)
+
+func TestAHandOverIsRefusedWhileMincsFailAndTheStandbyFollowsAllTheSame(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2, "tserver.memory.maps.max=128K")
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t", "table.iterator.minc.fault=30,tabletd.FaultIterator")
+	want := a.fill("t", 0, 10)
+	for range 2 { // before the failure is known, and after
+		wantRaised[*admin.Refused](t, a.tryMove("t", "", b), "FaultIterator")
+		r.wantOwners("t", a)
+	}
+	r.awaitNoLeaks(a, b)
+	a.set("t", "table.standby.count=1")
+	want = append(want, a.fillBulky("t", 10, 300)...)
+	if len(r.records("t")[0].Spills()) == 0 {
+		t.Fatal("nothing was spilled")
+	}
+	a.awaitCurrent("t")
+	r.kill(a)
+	b.promote("t")
+	b.wantCells("t", want)
+	b.unset("t", "table.iterator.minc.fault")
+	b.flush("t")
+	b.wantCells("t", want)
+	r.awaitNoLeaks(b)
+}
+
+// stallAtTheGate moves table t, and stalls the target as it fetches step 2's file.
+func (r *copyRig) stallAtTheGate(from, to *node) (want []string, move asideCall, lift func()) {
+	r.t.Helper()
+	want = from.fill("t", 0, 10)
+	reached, liftFirst := to.stall(1, writesPiece)
+	move = from.moveAside("t", to)
+	reached()
+	want = append(want, from.fill("t", 10, 20)...) // so step 1's file is fetched with the gate open
+	reached, lift = to.stall(1, writesPiece)
+	liftFirst()
+	reached()
+	return want, move, lift
+}
+
+func TestNoMajcCommitsDuringAHandOverAndItsWritersGoOnAtTheTarget(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	want, move, lift := r.stallAtTheGate(a, b)
+	before := r.records("t")[0]
+	held := a.aside(func(c *thrift.Client) error { return c.Write(a.ctx, "t", []cell.Mutation{put(rowName(20), "20")}) })
+	must(t, a.Proxy.CompactTable(a.ctx, a.Credential, "t", nil, nil, nil, false, false, nil, nil))
+	b.wantCells("t", want)
+	held.wantUnfinished()
+	lift()
+	must(t, move.result())
+	must(t, held.result())
+	if a.metric("tabletd_majc_completed_total", "table=t") != 0 || len(before.Files) != 2 {
+		t.Errorf("a majc has committed on the source, of the files %v", before.Files)
+	}
+	b.awaitMetric(1, "tabletd_majc_completed_total", "table=t")
+	b.wantCells("t", append(want, rowName(20)+" f:q 20"))
+	r.awaitNoLeaks(a, b)
+}
+
+func TestATargetThatHangsBehindTheGateHoldsNoWriterForLong(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2, "tserver.hold.time.max=5s")
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	want, move, lift := r.stallAtTheGate(a, b)
+	want = append(want, a.fill("t", 20, 30)...)
+	wantError(t, move.result(), "move refused", "may hold writes for no more than")
+	r.wantOwners("t", a)
+	a.compactFully("t")
+	lift()
+	a.move("t", "", b)
+	a.wantCells("t", want)
+	r.awaitNoLeaks(a, b)
+}
+
+func TestTheSourceKeepsItsFilesUntilTheTargetIsOpenAndTakesTheTabletBack(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	r.createOn(a, "other")
+	want := a.fill("t", 0, 10)
+	before := r.records("t")[0]
+	reached, lift := b.stall(1, func(op faultfs.Op) bool {
+		return op.Kind == faultfs.Open && ofCopies(op.Path) && r.view.Refresh(b.ctx) == nil && r.view.Tablet(before.ID).Owner != before.Owner
+	})
+	move := a.moveAside("t", b)
+	reached()
+	handed := r.records("t")[0]
+	if len(handed.Former) != 1 || handed.Epoch <= before.Epoch || handed.Files[0].Volume == handed.Former[0].Volume {
+		t.Fatalf("the record is %+v", handed)
+	}
+	// The cleaner has been through since.
+	a.fill("other", 0, 1)
+	a.flush("other")
+	must(t, a.Proxy.DeleteTable(a.ctx, a.Credential, "other"))
+	eventually(t, "only the former file is left", func() bool { return slices.Equal(a.onDisk("files"), []string{handed.Former[0].Name}) })
+
+	r.kill(b, lift)
+	_ = move.result() // it may count as moved
+	a.wantCells("t", want)
+	r.wantOwners("t", a)
+	r.awaitNoLeaks(a, r.revive(b))
+}
+
+func TestAStandbysRottenFileIsMendedBeforeItTakesOver(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	want := a.fillBulky("t", 0, 50)
+	a.flush("t")
+	a.set("t", "table.standby.count=1")
+	r.awaitStandbys("t", 1)
+	file := r.records("t")[0].Files[0]
+	rot := func(n *node, name string) {
+		path := filepath.Join(n.options.DataDir, name)
+		contents := result(os.ReadFile(path)).of(t)
+		contents[len(contents)/2]++
+		must(t, os.WriteFile(path, contents, 0o600))
+	}
+	rot(b, "copies/"+file.Base())
+	a.move("t", "", b)
+	a.wantCells("t", want)
+
+	// The other way round, the standby keeps what it has.
+	r.awaitStandbys("t", 1)
+	rot(b, "copies/"+file.Base())
+	a.move("t", "", a)
+	a.compactFully("t")
+	a.wantCells("t", want)
+	if !strings.Contains(a.log.String(), "damaged on the source") {
+		t.Error("the source's damage is not logged")
+	}
+}
+
+func TestTheBalancerMovesPrivateTablets(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 1, "manager.balance.interval=50ms")
+	a := r.nodes[0]
+	a.create("t", summingEverywhere()...)
+	a.split("t", rowName(9), rowName(19), rowName(29))
+	want := a.fill("t", 0, 40)
+	b := r.add()
+	b.awaitMetric(2, "tabletd_tablets", "table=t", "state=open")
+	a.wantCells("t", want)
+	r.awaitNoLeaks(a, b)
+}
