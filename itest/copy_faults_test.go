@@ -330,3 +330,19 @@ func TestAnotherTryKeepsAndVerifiesWhatWasFetchedUntilThatExpires(t *testing.T) 
 	a.set("", "tserver.copy.keep.time=1ms")
 	r.awaitNoLeaks(a, b)
 }
+
+func TestAStandbyGetsPastDamageInItsSourcesLog(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	a.write("t", put("row", "a value that rots"))
+	segment := filepath.Join(a.options.DataDir, a.onDisk(a.onDisk("wal")[0])[0])
+	contents := result(os.ReadFile(segment)).of(t)
+	must(t, os.WriteFile(segment, bytes.Replace(contents, []byte("rots"), []byte("stor"), 1), 0o600))
+	a.set("t", "table.standby.count=1")
+	a.awaitCurrent("t")
+	r.kill(a)
+	b.promote("t")
+	b.wantCells("t", []string{"row f:q a value that rots"})
+}

@@ -166,3 +166,25 @@ func TestTheBalancerMovesPrivateTablets(t *testing.T) {
 	a.wantCells("t", want)
 	r.awaitNoLeaks(a, b)
 }
+
+// C2.
+func TestAMoveThatWaitsForARepairHoldsUpNoCompactionAndNoOtherMove(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	want := a.fill("t", 0, 10)
+	a.flush("t")
+	want = append(want, a.fill("t", 10, 20)...)
+	a.set("t", "table.iterator.minc.fault=30,tabletd.FaultIterator")
+	move := a.aside(func(c *thrift.Client) error {
+		return c.Admin.Move(a.ctx, c.Credential, "t", []byte{}, b.address, patience.Milliseconds())
+	})
+	a.awaitMetric(2, "tabletd_close_refused_total", "table=t", "operation=move")
+	must(t, a.Proxy.CompactTable(a.ctx, a.Credential, "t", nil, nil, nil, false, true, nil, nil))
+	wantRaised[*admin.Refused](t, a.tryMove("t", "", b))
+	a.unset("t", "table.iterator.minc.fault")
+	must(t, move.result())
+	r.wantOwners("t", b)
+	a.wantCells("t", want)
+}

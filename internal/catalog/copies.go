@@ -100,6 +100,15 @@ func (t *Tablet) Standby(private VolumeID) *Standby {
 	return nil
 }
 
+// HeirsStandbys returns the list for a tablet that is made from this one's files, which
+// those servers have already.
+func (t *Tablet) HeirsStandbys() (standbys []Standby) {
+	for _, s := range t.Standbys {
+		standbys = append(standbys, Standby{Volume: s.Volume})
+	}
+	return standbys
+}
+
 // DropStandby takes a private volume off the list.
 func (t *Tablet) DropStandby(private VolumeID) {
 	t.Standbys = slices.DeleteFunc(t.Standbys, func(s Standby) bool { return s.Volume == private })

@@ -210,7 +210,7 @@ func (m *Manager) commitClone(ctx context.Context, source tableUse, name string,
 		t.LogicalTime, t.Properties = p.table.LogicalTime, change.applyTo(p.table.Properties)
 		tablets := make([]*catalog.Tablet, len(e.Tablets))
 		for i, from := range e.Tablets {
-			tablets[i] = &catalog.Tablet{Rows: from.Rows, Clock: from.Clock, FlushedSeq: from.FlushedSeq, Files: slices.Clone(from.Flushed())}
+			tablets[i] = &catalog.Tablet{Rows: from.Rows, Clock: from.Clock, FlushedSeq: from.FlushedSeq, Files: slices.Clone(from.Flushed()), Standbys: from.HeirsStandbys()}
 		}
 		addTable(e, t, tablets)
 		return nil

@@ -2,6 +2,7 @@ package tserver
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -197,6 +198,9 @@ func (s *Server) ship(ctx context.Context, shipment *standby.Shipment, due map[c
 		return true
 	})
 	if err != nil {
+		if ctx.Err() == nil {
+			s.copies.loseUpTo(reached, due, err)
+		}
 		return err
 	}
 	shipment.More = reached != head
@@ -228,6 +232,23 @@ func (s *Server) ship(ctx context.Context, shipment *standby.Shipment, due map[c
 		}
 	}
 	return nil
+}
+
+// loseUpTo keeps a record that cannot be read from stopping the sessions that are past
+// it. The others begin again and, if it is damaged, get its write from a file.
+func (c *copies) loseUpTo(unreadable wal.Position, due map[catalog.TabletID]*shipping, cause error) {
+	_, damaged := errors.AsType[*wal.DamageError](cause)
+	for _, sh := range due {
+		if sh.from.Compare(unreadable) > 0 {
+			continue
+		}
+		if damaged {
+			sh.session.hosted.Mincs().Relieve()
+		}
+		c.mu.Lock()
+		c.loseLocked(sh.session)
+		c.mu.Unlock()
+	}
 }
 
 // take adds one of the tablet's records to the batch, if it belongs there.

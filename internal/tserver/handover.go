@@ -32,7 +32,7 @@ func (s *Server) HandOver(ctx context.Context, ids []catalog.TabletID, m *Move) 
 		}
 		if returns := len(record.Former) > 0 && CanHost(s.catalog.Meta(), m.To, Returned(record)) == nil; returns || !s.needsCopy(record) {
 			// Unless it has been opened or written meanwhile.
-			if err := s.handOver(ctx, id, m, false); !errors.Is(err, ErrPrivate) {
+			if err := s.handOver(ctx, id, m, m.Wait, false); !errors.Is(err, ErrPrivate) {
 				return err
 			}
 		}
@@ -41,9 +41,9 @@ func (s *Server) HandOver(ctx context.Context, ids []catalog.TabletID, m *Move) 
 }
 
 // handOver is the close of a move. With copied, the target has a ready replica.
-func (s *Server) handOver(ctx context.Context, id catalog.TabletID, m *Move, copied bool) error {
+func (s *Server) handOver(ctx context.Context, id catalog.TabletID, m *Move, wait time.Duration, copied bool) error {
 	t := &transfer{Move: m, server: s, id: id, copied: copied}
-	err := s.persist(ctx, m.Wait, func(ctx context.Context) ([]*hosted, error) {
+	err := s.persist(ctx, wait, func(ctx context.Context) ([]*hosted, error) {
 		if record := s.catalog.Tablet(id); record != nil && s.Resting(record) && s.isSource(record) {
 			return nil, t.ofClosed(ctx)
 		}

@@ -109,8 +109,33 @@ func (s *Server) needsCopy(record *catalog.Tablet) bool {
 }
 
 // copyAndHandOver moves a tablet whose files the target cannot reach. Like the wait for a
-// compaction, the copy takes as long as it gets on.
+// compaction, the copy takes as long as it gets on. Between tries it holds nothing (C2).
 func (s *Server) copyAndHandOver(ctx context.Context, id catalog.TabletID, m *Move) error {
+	for began, retryPause := time.Now(), firstRetryPause; ; retryPause = min(2*retryPause, maxRetryPause) {
+		// Failing mincs refuse before anything is copied.
+		err := s.persist(ctx, max(m.Wait-time.Since(began), 0), func(ctx context.Context) ([]*hosted, error) {
+			h := s.hostedNow(id)
+			if h == nil || h.Mincs().Failure() == nil {
+				return nil, nil
+			}
+			tablets := []*hosted{h}
+			return tablets, s.closeStep(ctx, opMove, tablets, func(ctx context.Context) error { return flushAll(ctx, tablets) })
+		})
+		if err == nil {
+			err = s.copyOnce(ctx, id, m)
+		}
+		switch {
+		case err == nil || s.catalog.Tablet(id) == nil: // the caller finds the tablets that have replaced it
+			return nil
+		case lasting(err) || errors.Is(err, catalog.ErrUnsettled) || s.catalog.Member(m.To.Run) == nil:
+			return err
+		case time.Since(began) >= m.Wait || pause(ctx, retryPause) != nil:
+			return err
+		}
+	}
+}
+
+func (s *Server) copyOnce(ctx context.Context, id catalog.TabletID, m *Move) error {
 	for busy := s.copies.claimMove(id); busy != nil; busy = s.copies.claimMove(id) {
 		if m.Linger {
 			return errMoving
@@ -125,36 +150,6 @@ func (s *Server) copyAndHandOver(ctx context.Context, id catalog.TabletID, m *Mo
 		}
 		s.endMove(ctx, id, linger)
 	}()
-	// Failing mincs refuse before anything is copied.
-	err := s.persist(ctx, m.Wait, func(ctx context.Context) ([]*hosted, error) {
-		h := s.hostedNow(id)
-		if h == nil || h.Mincs().Failure() == nil {
-			return nil, nil
-		}
-		tablets := []*hosted{h}
-		return tablets, s.closeStep(ctx, opMove, tablets, func(ctx context.Context) error { return flushAll(ctx, tablets) })
-	})
-	for began, retryPause := time.Now(), firstRetryPause; err == nil; retryPause = min(2*retryPause, maxRetryPause) {
-		if err = s.copyOnce(ctx, id, m); err == nil {
-			return nil
-		}
-		_, closed := errors.AsType[closeError](err)
-		switch record := s.catalog.Tablet(id); {
-		case record == nil:
-			return nil // the caller finds the tablets that have replaced it
-		case !closed && !lasting(err) && time.Since(began) < m.Wait && s.catalog.Member(m.To.Run) != nil && pause(ctx, retryPause) == nil:
-			err = nil
-		}
-	}
-	return err
-}
-
-// closeError is one that has had its share of waiting.
-type closeError struct{ error }
-
-func (e closeError) Unwrap() error { return e.error }
-
-func (s *Server) copyOnce(ctx context.Context, id catalog.TabletID, m *Move) error {
 	if err := s.setMovingTo(ctx, id, m.To.Home()); err != nil {
 		return err
 	}
@@ -168,10 +163,7 @@ func (s *Server) copyOnce(ctx context.Context, id catalog.TabletID, m *Move) err
 	if _, err := m.catchUp(ctx, standby.CatchUp{Tablet: id}); err != nil {
 		return err
 	}
-	if err := s.handOver(ctx, id, m, true); err != nil {
-		return closeError{err}
-	}
-	return nil
+	return s.handOver(ctx, id, m, 0, true)
 }
 
 // catchUp does not wrap: that the target cannot take the tablet says nothing of who has it.

@@ -82,10 +82,7 @@ func join(sources []*catalog.Tablet) *catalog.Tablet {
 	first, last := sources[0], sources[len(sources)-1]
 	joined := &catalog.Tablet{
 		Table: first.Table, Rows: catalog.Rows{PrevEndRow: first.Rows.PrevEndRow, EndRow: last.Rows.EndRow},
-		FlushID: first.FlushID,
-	}
-	for _, standby := range first.Standbys {
-		joined.Standbys = append(joined.Standbys, catalog.Standby{Volume: standby.Volume})
+		FlushID: first.FlushID, Standbys: first.HeirsStandbys(),
 	}
 	var refs []catalog.Ref
 	for _, t := range sources {
