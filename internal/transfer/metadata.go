@@ -275,10 +275,14 @@ func (m *Metadata) write(w io.Writer, dir string) (withheld []string, _ error) {
 	var config []byte
 	ours := extras{Format: extrasFormat, Properties: map[string]string{}}
 	for _, key := range slices.Sorted(maps.Keys(m.Properties)) {
-		if value := m.Properties[key]; portable(key, value) {
-			config = fmt.Appendf(config, "%s=%s\n", key, value)
-		} else {
+		value := m.Properties[key]
+		if !portable(key, value) {
 			withheld, ours.Properties[key] = append(withheld, key), value
+			continue
+		}
+		theirs := portableValue(key, value)
+		if config = fmt.Appendf(config, "%s=%s\n", key, theirs); theirs != value {
+			ours.Properties[key] = value
 		}
 	}
 	extra, err := json.Marshal(ours)

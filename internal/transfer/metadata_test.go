@@ -19,7 +19,10 @@ var rewrite = flag.Bool("rewrite", false, "write the golden file")
 func sample() *Metadata {
 	return &Metadata{
 		Instance: "instance", Table: "ns.t", TableID: "2a", LogicalTime: true,
-		Properties: map[string]string{"table.file.max": "20", "table.custom.a": "b=c", "table.custom.lines": "a\nb", "table.spill.max": "1G"},
+		Properties: map[string]string{
+			"table.file.max": "20", "table.custom.a": "b=c", "table.custom.lines": "a\nb", "table.spill.max": "1G",
+			"table.constraint.1": "org.apache.accumulo.core.data.constraints.DefaultKeySizeConstraint",
+		},
 		Tablets: []Tablet{
 			{Rows: cell.Extent{EndRow: []byte{}}},
 			{Rows: cell.Extent{PrevEndRow: []byte{}, EndRow: []byte("a;<\x00")}, Clock: 7, Files: []File{{Name: "A0000001.rf"}}},
@@ -60,6 +63,10 @@ func TestGoldenMetadata(t *testing.T) {
 	withheld, err := sample().write(&written, "file:///export")
 	if must(t, err); strings.Join(withheld, " ") != "table.custom.lines table.spill.max" {
 		t.Errorf("it withheld %q", withheld)
+	}
+	const config = "table.constraint.1=org.apache.accumulo.core.constraints.DefaultKeySizeConstraint\ntable.custom.a=b=c\ntable.file.max=20\n"
+	if got := entriesOf(t, written.Bytes())[configEntry]; got != config {
+		t.Errorf("Accumulo would read %q", got)
 	}
 	if *rewrite {
 		must(t, os.WriteFile("testdata/v1.zip", written.Bytes(), 0o644))

@@ -19,6 +19,14 @@ var (
 		table.security.scan.visibility.default table.split.endrow.size.max table.split.threshold table.suspend.duration`)
 )
 
+// portableValue gives a constraint the name that both 1.10 and 2.1 know it by.
+func portableValue(key, value string) string {
+	if class, ok := strings.CutPrefix(value, "org.apache.accumulo.core.data.constraints."); ok && strings.HasPrefix(key, "table.constraint.") {
+		return "org.apache.accumulo.core.constraints." + class
+	}
+	return value
+}
+
 // portable reports whether a property can go in table_config.txt, which has no escapes.
 func portable(key, value string) bool {
 	known := slices.Contains(portableKeys, key) || slices.ContainsFunc(portablePrefixes, func(p string) bool { return strings.HasPrefix(key, p) })
