@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -83,6 +85,18 @@ func TestImportOfMoreFilesThanAreMergedAtOnce(t *testing.T) {
 	n.importFiles("t", dir)
 	wantSame(t, n.detailed("t"), want)
 	wantPrinted(t, n.tablets("t")[0].Files, "3")
+}
+
+func TestImportOfALargeTabletIsSharedByWorkers(t *testing.T) {
+	t.Parallel()
+	n, dir := startImporting(t)
+	n.createBare("t", proxy.TimeType_MILLIS, "table.groups.enabled=g", "table.group.g=f")
+	large, small := numbered(0, 200, "f:q [] 1 "+strings.Repeat("v", 100<<10)), numbered(0, 200, "other:q [] 1 v")
+	writeRFile(t, dir+"/1.rf", large...)
+	writeRFile(t, dir+"/2.rf", small...)
+	n.importFiles("t", dir)
+	wantPrinted(t, n.tablets("t")[0].Files, fmt.Sprint(min(runtime.GOMAXPROCS(0), 2)))
+	wantSame(t, n.detailed("t"), slices.Sorted(slices.Values(slices.Concat(large, small))))
 }
 
 func TestImportSetsTime(t *testing.T) {
@@ -310,6 +324,9 @@ func TestImportDirectoryRaisesAsAccumuloDoes(t *testing.T) {
 	wantRaised[*proxy.AccumuloException](t, try("t", "/empty", "/empty"), "no files named *.rf")
 	wantRaised[*proxy.AccumuloException](t, try("t", "/in", "/missing"), "the failure directory", "no such file")
 	wantRaised[*proxy.AccumuloException](t, try("t", "/in", "/used"), "the failure directory", "is not empty")
+	must(t, syscall.Mkfifo(dir+"/used/pipe.rf", 0o600))
+	must(t, os.Remove(dir+"/used/failed.rf"))
+	wantRaised[*proxy.AccumuloException](t, try("t", "/used", "/empty"), "pipe.rf", "not a regular file")
 	n.wantCells("t", nil)
 	must(t, try("t", "/in", "/empty"))
 	must(t, n.Proxy.ImportDirectory(n.ctx, []byte("secret"), "t", "file://"+dir+"/in", "hdfs://ignored", false))

@@ -18,6 +18,7 @@ import (
 	"tabletd/internal/logrecord"
 	"tabletd/internal/sstable"
 	"tabletd/internal/stress"
+	"tabletd/internal/transfer"
 	"tabletd/internal/wal"
 )
 
@@ -26,6 +27,7 @@ var formats = map[string]int{
 	"backup":       backup.FormatVersion,
 	"catalog":      catalog.FormatVersion,
 	"catalogStore": embedded.FormatVersion,
+	"export":       transfer.FormatVersion,
 	"file":         sstable.FormatVersion,
 	"log":          wal.FormatVersion,
 	"logRecord":    logrecord.FormatVersion,

@@ -21,6 +21,9 @@ import (
 // MetadataName is the file that describes an export.
 const MetadataName = "exportMetadata.zip"
 
+// FormatVersion is that of what tabletd adds to an export.
+const FormatVersion = 1
+
 // The entries of that file.
 const (
 	infoEntry    = "accumulo_export_info.txt"
@@ -33,8 +36,7 @@ const (
 const (
 	exportVersion = 1
 	// dataVersion is that of Accumulo 1.10. No release imports a higher one than its own.
-	dataVersion  = 8
-	extrasFormat = 1
+	dataVersion = 8
 
 	maxTextBytes    = 16 << 20
 	maxTabletsBytes = 256 << 20
@@ -173,8 +175,8 @@ func (m *Metadata) parseInfo(text []byte) (ours bool, _ error) {
 func (m *Metadata) parseExtras(text []byte) error {
 	var e extras
 	err := json.Unmarshal(text, &e)
-	if e.Format > extrasFormat {
-		return fmt.Errorf("it has format version %d, and this tabletd reads version %d: use the release that wrote it, or a later one", e.Format, extrasFormat)
+	if e.Format > FormatVersion {
+		return fmt.Errorf("it has format version %d, and this tabletd reads version %d: use the release that wrote it, or a later one", e.Format, FormatVersion)
 	}
 	maps.Copy(m.Properties, e.Properties)
 	return err
@@ -273,7 +275,7 @@ func (m *Metadata) addTablet(t Tablet, row, previous []byte) error {
 // write returns the keys of the properties that Accumulo will not see. Paths begin with dir.
 func (m *Metadata) write(w io.Writer, dir string) (withheld []string, _ error) {
 	var config []byte
-	ours := extras{Format: extrasFormat, Properties: map[string]string{}}
+	ours := extras{Format: FormatVersion, Properties: map[string]string{}}
 	for _, key := range slices.Sorted(maps.Keys(m.Properties)) {
 		value := m.Properties[key]
 		if !portable(key, value) {
