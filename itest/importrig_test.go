@@ -24,7 +24,7 @@ import (
 // newImportDir returns a directory whose name, unlike a test's own, holds no comma.
 func newImportDir(t *testing.T) string {
 	t.Helper()
-	dir := result(os.MkdirTemp(programDir, "import")).of(t)
+	dir := result(os.MkdirTemp(programDir, "import")).of(t) //nolint:usetesting // see above
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir
 }

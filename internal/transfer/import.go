@@ -117,7 +117,7 @@ func (in *importing) writePiece(ctx context.Context, p piece, tick func()) (cata
 	// A file that is still being copied can look damaged, or hold other cells than were planned for.
 	for i, file := range handles {
 		before := in.byName[p.files[i].Name].stat
-		if now, err := file.Stat(); err == nil && !(os.SameFile(before, now) && now.Size() == before.Size() && now.ModTime().Equal(before.ModTime())) {
+		if now, err := file.Stat(); err == nil && (!os.SameFile(before, now) || now.Size() != before.Size() || !now.ModTime().Equal(before.ModTime())) {
 			return catalog.Ref{}, in.dir.named(p.files[i].Name, refusef("it changed during the import"))
 		}
 	}
