@@ -16,13 +16,14 @@ import (
 	"tabletd/internal/cli"
 	"tabletd/internal/datadir"
 	"tabletd/internal/logrecord"
+	"tabletd/internal/replica"
 	"tabletd/internal/sstable"
 	"tabletd/internal/stress"
 	"tabletd/internal/transfer"
 	"tabletd/internal/wal"
 )
 
-// formats has the version of each stored format that this build writes. It refuses a higher one.
+// formats has the version of each stored format that this build writes. It reads no higher one.
 var formats = map[string]int{
 	"backup":       backup.FormatVersion,
 	"catalog":      catalog.FormatVersion,
@@ -31,6 +32,7 @@ var formats = map[string]int{
 	"file":         sstable.FormatVersion,
 	"log":          wal.FormatVersion,
 	"logRecord":    logrecord.FormatVersion,
+	"replica":      replica.FormatVersion,
 	"stressState":  stress.LedgerFormat,
 	"volume":       datadir.MarkerFormat,
 }
