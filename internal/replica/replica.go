@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strconv"
 	"sync"
@@ -73,6 +74,8 @@ type Replica struct {
 	store *Store
 	turn  sync.Mutex
 	log   log
+	// stored is the record of the ready manifest, while that is known to be durable.
+	stored *catalog.Tablet
 
 	mu   sync.Mutex
 	view View
@@ -204,11 +207,19 @@ func (r *Replica) Bootstrap(record *catalog.Tablet, currentAt time.Time) error {
 	if err := r.store.Pool.sync(); err != nil {
 		return err
 	}
+	// A hand-over asks again and again, and holds writers meanwhile.
+	if was.State == Ready && reflect.DeepEqual(r.stored, record) {
+		r.show(next)
+		return nil
+	}
+	r.stored = nil
 	if err := (manifest{Ready, record, currentAt}).write(r.store.fs, r.log.dir); err != nil {
 		return err
 	}
 	err := r.log.drop(func(f *logFile) bool { return f.epoch != record.Epoch || f.through <= record.FlushedSeq })
-	r.show(next)
+	if r.show(next); err == nil {
+		r.stored = record
+	}
 	return err
 }
 
