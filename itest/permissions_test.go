@@ -97,7 +97,7 @@ func guardedCalls(address string) []guardedCall {
 	call(mayWrite+" S.SYSTEM", "DeleteRows", table)
 	call(mayFlush, "FlushTable Admin.Flush", table)
 	call(mayCompact, "CompactTable CancelCompaction", table)
-	call(mayRead+" "+mayDescribeTable, "Admin.Tablets", table)
+	call(mayRead+" "+mayDescribeTable, "Admin.Tablets Admin.Copies", table)
 	calls = append(calls,
 		guardedCall{methods: "CloneTable", allowedBy: mayCreateTable, besides: "T.READ", args: []any{table, "ns.new"}},
 		guardedCall{methods: "CloneTable", allowedBy: mayRead, besides: "S.CREATE_TABLE", args: []any{table, "ns.new"}},
@@ -154,6 +154,7 @@ func guardedCalls(address string) []guardedCall {
 		})
 	}
 	call("S.SYSTEM", "Admin.Servers")
+	call("S.SYSTEM", "Admin.Copies", "")
 	for _, c := range [][2]string{{"Admin.Drain", address}, {"Admin.Promote", table}} {
 		session("S.SYSTEM", "", c[0], func(u *node) error {
 			// All that can be seen without a cluster is that it gets past the check.

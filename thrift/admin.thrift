@@ -51,6 +51,82 @@ struct Failure {
   9: optional Repair repair
 }
 
+/** A copy of a tablet on another server: a standby, the target of a move, or what is left of either. */
+struct TabletCopy {
+  /** Empty once the table is deleted. */
+  1: string table
+  2: i64 tabletId
+  /** Both are absent too if the tablet is gone. */
+  3: optional binary prevEndRow
+  4: optional binary endRow
+  /** The tablet has been split, merged or deleted. */
+  5: bool gone
+  /** The server that has the tablet, or that it waits for. Empty if there is none. */
+  6: string source
+  7: string target
+  /** What it is for. With neither, it is about to be removed, or is kept for another try. */
+  8: bool standby
+  9: bool move
+  /**
+   * queued, copying, following, ready (it could take over, and does not follow now), tombstoned or
+   * error; down if its server is, and unknown if that does not answer.
+   */
+  10: string state
+  /** Of the tablet's files on private disks. */
+  11: i64 copiedBytes
+  12: i64 totalBytes
+  /** The writes that it has beyond its files. */
+  13: i64 logBytes
+  /** How long ago it last had every acknowledged write. Absent unless its source tells. */
+  14: optional i64 lagMs
+  /** When that was, by its own clock. Present if it is following or ready. */
+  15: optional i64 currentAtMs
+  /** It has a session with its source. */
+  16: bool session
+  /** Present while it holds its source's log: how much beyond the live segments. */
+  17: optional i64 anchoredBytes
+  /** Why its last attempt failed or, in state unknown, why its server did not tell. */
+  18: optional string error
+}
+
+/** One server's part in all copies. */
+struct CopyServer {
+  1: string address
+  /** Of the copies that it is the source of. */
+  2: i32 sessions
+  3: i32 anchors
+  /** The log that only those keep. */
+  4: i64 anchoredBytes
+  5: i32 tombstones
+  /** What a drain of it would copy: the sum of totalBytes over its tablets. */
+  6: i64 privateBytes
+  /** Present if it does not answer. Its figures are then 0, apart from privateBytes. */
+  7: optional string error
+}
+
+/** What the servers say of their copies. */
+struct Copies {
+  /** In order of table and row. Those that are neither for a standby nor for a move come last. */
+  1: list<TabletCopy> copies
+  /** Sorted by address. Empty if one table was asked about. */
+  2: list<CopyServer> servers
+}
+
+/** The sums over all copies. */
+struct CopySummary {
+  1: i32 wantedStandbys
+  2: i32 followingStandbys
+  /** That of the standby which is furthest behind. */
+  3: i64 lagMs
+  /** Moves, and standbys that are yet to be ready. */
+  4: i32 underWay
+  /** Up to eight of those, the ones that are fetching files first. */
+  5: list<TabletCopy> examples
+  6: i32 anchors
+  7: i64 anchoredBytes
+  8: i32 tombstones
+}
+
 /** One tablet: the rows in (prevEndRow, endRow]. An absent end is unbounded. */
 struct TabletInfo {
   1: i64 id
@@ -81,6 +157,10 @@ struct TabletInfo {
   17: i32 earlierLogs
   /** In state waiting, why no server has it. In state unknown, why its server did not tell. */
   18: optional string reason
+  /** Its standbys and the target of its move, if it has any. */
+  19: optional list<TabletCopy> copies
+  /** Its table.standby.count if it is on a private disk in a cluster. Absent for 0. */
+  20: optional i32 wantedStandbys
 }
 
 /** Which tablets a call acts on, and how long it keeps trying. */
@@ -135,7 +215,8 @@ struct TableStatus {
 struct Problem {
   /**
    * What fails: load, minc, settings (a dry run of them) or majc. In a cluster also server (one does
-   * not answer), waiting (no server has the tablets), log (another server's) or drain.
+   * not answer), waiting (no server has the tablets), log (another server's), drain, copy (tablet
+   * copies), standby (some are missing) or lag (some are behind).
    */
   1: string kind
   /** With load, minc and majc, that of the tablet that has failed longest. Others have no times or attempts. */
@@ -268,6 +349,7 @@ struct ServerStatus {
   21: list<Compaction> compactions
   /** Present in a cluster. */
   22: optional list<ServerInfo> servers
+  23: optional CopySummary copies
 }
 
 /** One part of a backup: the catalog, a sorted file, or a file of a log. */
@@ -414,13 +496,21 @@ service TabletAdmin {
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 
-  /** Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions. */
+  /**
+   * Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions. A copy
+   * of private files takes as long as it makes progress, whatever waitMs is. Hanging up cancels it.
+   */
   void move(1: binary credential, 2: string table, 3: binary row, 4: string server, 5: i64 waitMs)
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 
   /** Moves all tablets off a server, which gets no more until it restarts, even after a refusal. */
   void drain(1: binary credential, 2: string server, 3: DrainOptions options = {})
+    throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
+      4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
+
+  /** Returns the copies of a table's tablets or, with "", of all. An embedded server has none. */
+  Copies copies(1: binary credential, 2: string table)
     throws (1: Refused refused, 2: NotFound notFound, 3: Denied denied,
       4: InvalidArgument invalidArgument, 5: Unavailable unavailable)
 

@@ -43,6 +43,8 @@ type commands struct {
 	Servers serversCommand `cmd:"" group:"cluster" help:"Show each server's state, tablets, memory and log."`
 	Move    moveCommand    `cmd:"" group:"cluster" help:"Move a tablet to another server."`
 	Drain   drainCommand   `cmd:"" group:"cluster" help:"Move all tablets off a server, so that it can stop unnoticed."`
+	Copies  copiesCommand  `cmd:"" group:"cluster" help:"Show standbys and moves under way, with their progress and lag."`
+	Promote promoteCommand `cmd:"" group:"cluster" help:"Give the tablets of a server that is gone for good to their standbys."`
 
 	Check         checkCommand         `cmd:"" group:"offline" help:"Verify the catalog, the files and the logs, and list orphans."`
 	Salvage       salvageCommand       `cmd:"" group:"offline" help:"Recover what is left of damaged logs, or give up a lost file."`

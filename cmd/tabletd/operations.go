@@ -19,18 +19,13 @@ type waiting struct {
 }
 
 func (w *waiting) attempt(ctx context.Context, operation, table string, call func(ctx context.Context, client *thrift.Client, waitMs int64) error) error {
-	return w.within(ctx, func(ctx context.Context, client *thrift.Client) error {
+	ctx, cancel := context.WithDeadline(ctx, time.Now().Add(time.Duration(w.Wait)).Add(callTimeout))
+	defer cancel()
+	return w.with(ctx, func(client *thrift.Client) error {
 		return cli.Watch(ctx, w.dialAgain, client.Credential, operation, table, func() error {
 			return cli.ExplainRefusal(call(ctx, client, time.Duration(w.Wait).Milliseconds()), table)
 		})
 	})
-}
-
-// within is with, under a deadline that allows for the wait.
-func (w *waiting) within(ctx context.Context, calls func(context.Context, *thrift.Client) error) error {
-	ctx, cancel := context.WithDeadline(ctx, time.Now().Add(time.Duration(w.Wait)).Add(callTimeout))
-	defer cancel()
-	return w.with(ctx, func(client *thrift.Client) error { return calls(ctx, client) })
 }
 
 // selection has the arguments of a command on some of a table's tablets.

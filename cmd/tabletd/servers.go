@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"tabletd/internal/cli"
@@ -13,6 +16,9 @@ import (
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
 )
+
+// copyTimeout is long, since the servers themselves end a copy that stalls.
+const copyTimeout = 7 * 24 * time.Hour
 
 type serversCommand struct {
 	JSON bool `name:"json" help:"Print a JSON array, in the order of the addresses."`
@@ -40,6 +46,19 @@ func (c *serversCommand) Run(ctx context.Context, out io.Writer) error {
 	})
 }
 
+// copying is with, for a call that may copy tablets. A signal hangs up, which cancels the call.
+func (w *waiting) copying(ctx context.Context, afterSignal []string, calls func(context.Context, *thrift.Client) error) error {
+	signalled, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithDeadline(signalled, time.Now().Add(time.Duration(w.Wait)).Add(copyTimeout))
+	defer cancel()
+	err := w.with(ctx, func(client *thrift.Client) error { return calls(ctx, client) })
+	if err != nil && signalled.Err() != nil {
+		return cli.Advise(errors.New("stopped by a signal"), afterSignal...)
+	}
+	return err
+}
+
 type moveCommand struct {
 	Table string      `arg:""`
 	Row   cli.Escaped `required:"" placeholder:"ROW" help:"Move the tablet that holds this row."`
@@ -48,8 +67,14 @@ type moveCommand struct {
 }
 
 func (c *moveCommand) Run(ctx context.Context) error {
-	return c.attempt(ctx, "move", c.Table, func(ctx context.Context, client *thrift.Client, waitMs int64) error {
-		return client.Admin.Move(ctx, client.Credential, c.Table, c.Row, c.To, waitMs)
+	afterSignal := []string{
+		"The tablet stays where it was, unless it had just been handed over. To see: tabletd tablets " + status.ShellWord(c.Table),
+		"What was copied is kept for tserver.copy.keep.time. Run the command again to go on.",
+	}
+	return c.copying(ctx, afterSignal, func(ctx context.Context, client *thrift.Client) error {
+		return cli.WatchMove(ctx, c.dialAgain, client.Credential, c.Table, c.Row, func() error {
+			return cli.ExplainRefusal(client.Admin.Move(ctx, client.Credential, c.Table, c.Row, c.To, time.Duration(c.Wait).Milliseconds()), c.Table)
+		})
 	})
 }
 
@@ -67,7 +92,8 @@ func (c *drainCommand) Validate() error {
 }
 
 func (c *drainCommand) Run(ctx context.Context) error {
-	return c.within(ctx, func(ctx context.Context, client *thrift.Client) error {
+	afterSignal := []string{"A drain that has begun goes on without this command. To end it: tabletd drain --cancel " + status.ShellWord(c.Address)}
+	return c.copying(ctx, afterSignal, func(ctx context.Context, client *thrift.Client) error {
 		options := &admin.DrainOptions{WaitMs: new(time.Duration(c.Wait).Milliseconds()), Cancel: &c.Cancel}
 		return cli.WatchDrain(ctx, c.dialAgain, client.Credential, c.Address, func() error {
 			err := client.Admin.Drain(ctx, client.Credential, c.Address, options)

@@ -41,8 +41,16 @@ func (c *tabletsCommand) Run(ctx context.Context, out io.Writer) error {
 func writeTablets(out io.Writer, tablets []*admin.TabletInfo) error {
 	var text, failures bytes.Buffer
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(columns, "TABLET\tROWS\tSTATE\tFILES\tSPILLS\tSERVER\tFAILING") // into memory, as below
+	heading := "TABLET\tROWS\tSTATE\tFILES\tSPILLS\tSERVER\tFAILING"
+	withStandbys := slices.ContainsFunc(tablets, func(t *admin.TabletInfo) bool {
+		return t.GetWantedStandbys() > 0 || slices.ContainsFunc(t.Copies, (*admin.TabletCopy).GetStandby)
+	})
+	if withStandbys {
+		heading += "\tSTANDBYS"
+	}
+	_, _ = fmt.Fprintln(columns, heading) // into memory, as below
 	var reasons []string
+	var notes status.Notes
 	for _, info := range tablets {
 		t, failing := status.NewTablet(info), "-"
 		if f := t.MajcFailure; f != nil {
@@ -58,8 +66,19 @@ func writeTablets(out io.Writer, tablets []*admin.TabletInfo) error {
 			reasons = append(reasons, t.Reason)
 			fmt.Fprintf(&failures, "\n%s: %s\n", t.State, t.Reason)
 		}
-		_, _ = fmt.Fprintf(columns, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", t.ID, t.Range(), t.State, t.Files, t.Spills, cmp.Or(t.Server, "-"), failing)
+		line := fmt.Sprintf("%s\t%s\t%s\t%d\t%d\t%s\t%s", t.ID, t.Range(), t.State, t.Files, t.Spills, cmp.Or(t.Server, "-"), failing)
+		if withStandbys {
+			line += "\t" + t.DescribeStandbys()
+		}
+		_, _ = fmt.Fprintln(columns, line)
+		if m := t.Move; m != nil {
+			notes.Add(fmt.Sprintf("%s is moving to %s: %s, %s", t.Range(), m.Target, m.State, m.Progress()))
+		}
+		for _, c := range info.Copies {
+			notes.Add(status.NewCopy(c).Failure())
+		}
 	}
+	failures.WriteString(notes.String())
 	_ = columns.Flush()
 	_, err := io.Copy(out, io.MultiReader(&text, &failures))
 	return err

@@ -21,8 +21,9 @@ import (
 const (
 	// progressInterval is also the delay before the first line, so quick commands show none.
 	progressInterval = 400 * time.Millisecond
-	// lookTimeout keeps the clock moving while a server is slow to answer.
-	lookTimeout = 2 * time.Second
+	// lookTimeout keeps the clock moving while a server is slow to answer. It outlasts
+	// the two seconds that a server waits for another.
+	lookTimeout = 3 * time.Second
 )
 
 // WithProgress runs work. Meanwhile, if standard error is a terminal, it keeps
@@ -67,19 +68,6 @@ func Watch(ctx context.Context, dial Dial, credential []byte, operation, table s
 	return watch(ctx, dial, credential, operation+" "+table, work, func(ctx context.Context, client *thrift.Client) (string, error) {
 		tablets, err := client.Admin.Tablets(ctx, credential, table)
 		return describeTablets(tablets), err
-	})
-}
-
-// WatchDrain runs a drain, and shows what is left on the server.
-func WatchDrain(ctx context.Context, dial Dial, credential []byte, address string, work func() error) error {
-	return watch(ctx, dial, credential, "drain "+address, work, func(ctx context.Context, client *thrift.Client) (string, error) {
-		servers, err := client.Admin.Servers(ctx, credential)
-		for _, s := range status.NewServers(servers) {
-			if s.Address == address {
-				return fmt.Sprintf("%s; tablets left %v, failing %s", s.State, s.Tablets, s.Failing()), nil
-			}
-		}
-		return "the server has left", err
 	})
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"tabletd/cell"
 	"tabletd/internal/catalog"
 	"tabletd/internal/cluster"
 	"tabletd/internal/guard"
@@ -42,7 +41,7 @@ func (p Promotion) Missing() uint64 {
 // Promote returns a result for each selected tablet that waits for a server which is
 // down, in order of table and row. It is an error if there is none.
 func (m *Manager) Promote(ctx context.Context, who security.Principal, r Promote) ([]Promotion, error) {
-	p, err := m.atCopies(who, r.Table)
+	p, err := m.atOneOrAll(who, r.Table, security.ToOperate)
 	switch {
 	case err != nil:
 		return nil, err
@@ -57,12 +56,10 @@ func (m *Manager) Promote(ctx context.Context, who security.Principal, r Promote
 	}
 	var lost []*catalog.Tablet
 	var selected *catalog.Tablet
-	for _, table := range p.tables() {
-		if r.Row == nil {
-			lost = append(lost, m.catalog.Tablets(table.ID, cell.Extent{})...)
-		} else if selected = m.catalog.Locate(table.ID, r.Row); selected != nil {
-			lost = append(lost, selected)
-		}
+	if r.Row == nil {
+		lost = m.tabletsUnder(p)
+	} else if selected = m.catalog.Locate(p.table.ID, r.Row); selected != nil {
+		lost = append(lost, selected)
 	}
 	if lost = slices.DeleteFunc(lost, func(t *catalog.Tablet) bool { return !m.cluster.Lost(t) }); len(lost) == 0 {
 		return nil, m.nothingLost(p, selected)
@@ -82,15 +79,6 @@ func (m *Manager) Promote(ctx context.Context, who security.Principal, r Promote
 		}
 	}
 	return all, nil
-}
-
-// atCopies is at a table or, with no name, at the system.
-func (m *Manager) atCopies(who security.Principal, table string) (place, error) {
-	p, err := atSystem(m.catalog.Meta(), who, security.ToOperate)
-	if err != nil || table == "" {
-		return p, err
-	}
-	return atStoredTable(p.meta, who, table, security.Anyone)
 }
 
 // tookOver also holds for a tablet that then failed to load, or whose answer was lost.

@@ -10,8 +10,13 @@ import (
 // The reasons of troubles that are with servers.
 const (
 	reasonSilent minc.Reason = "silent"
-	// reasonPrivate is for tablets whose log or files only one server can reach.
+	// reasonPrivate is for tablets that need what only one server has, and cannot be
+	// copied from it: it is down, or cannot load them.
 	reasonPrivate minc.Reason = "private"
+	// reasonStandby is for those of a server that is down which a standby may take over.
+	reasonStandby minc.Reason = "standby"
+	// reasonCopy is for tablets that cannot leave a server because their copies fail.
+	reasonCopy minc.Reason = "copy"
 	// reasonPlacement is for tablets that no server is fit to take.
 	reasonPlacement minc.Reason = "placement"
 	// reasonMinc is for tablets that cannot leave a server because they cannot flush.
@@ -33,7 +38,11 @@ func (ts *troubles) addServers(p place, s *survey) {
 		if tablet.State == stateUnknown {
 			ts.include(p, ts.atServer(troubleServer, tablet.Server, reasonSilent, tablet.Reason), tablet)
 		} else if awaited := ts.cluster.PrivateTo(tablet.TabletStatus); awaited != "" && ts.memberAt(awaited) == nil {
-			ts.include(p, ts.atServer(troubleWaiting, awaited, reasonPrivate, tablet.Reason), tablet)
+			reason := reasonPrivate
+			if len(tablet.Record.Targets()) > 0 {
+				reason = reasonStandby
+			}
+			ts.include(p, ts.atServer(troubleWaiting, awaited, reason, tablet.Reason), tablet)
 		} else if ts.cluster.Stays(tablet.TabletStatus) != nil { // else it is about to be assigned
 			ts.include(p, ts.atServer(troubleWaiting, "", reasonPlacement, tablet.Reason), tablet)
 		}
@@ -64,7 +73,9 @@ func (ts *troubles) addDrain(p place, server answer[tserver.Status], left []*cat
 		case status.Failure != nil && status.State != tserver.StateError:
 			reason, cause = reasonMinc, status.Failure
 		default:
-			continue
+			if reason, cause = reasonCopy, ts.copies.failedCopy(record); cause == nil {
+				continue
+			}
 		}
 		ts.include(p, ts.atServer(troubleDrain, server.Address, reason, cause), located{TabletStatus: status, Server: server.Address})
 	}
@@ -89,6 +100,6 @@ func (ts *troubles) include(p place, t *Trouble, tablet located) {
 	}
 	t.addTable(p.tableName())
 	if t.count(tablet.TabletStatus); len(t.Examples) < maxExamples {
-		t.Examples = append(t.Examples, ts.describeTablet(p, tablet))
+		t.Examples = append(t.Examples, ts.describeTablet(p, tablet, ts.copies))
 	}
 }

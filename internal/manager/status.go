@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"tabletd/internal/security"
 	"tabletd/internal/tserver"
@@ -14,6 +15,9 @@ type Tablet struct {
 	Table string
 	// Failure and MajcFailure stand in for those of the TabletStatus.
 	Failure, MajcFailure *Failure
+	// Copies are its standbys and the target of its move.
+	Copies         []Copy
+	WantedStandbys int
 }
 
 // Tablets describes a table's tablets, in row order.
@@ -22,9 +26,11 @@ func (m *Manager) Tablets(ctx context.Context, who security.Principal, name stri
 	if err != nil {
 		return nil, err
 	}
+	var found []located
+	copies := m.copiesDuring(ctx, p, func() { found = m.locate(ctx, p.table) })
 	var tablets []Tablet
-	for _, t := range m.locate(ctx, p.table) {
-		tablets = append(tablets, m.describeTablet(p, t))
+	for _, t := range found {
+		tablets = append(tablets, m.describeTablet(p, t, copies))
 	}
 	if len(tablets) == 0 {
 		return nil, tableNotFound(name)
@@ -32,8 +38,24 @@ func (m *Manager) Tablets(ctx context.Context, who security.Principal, name stri
 	return tablets, nil
 }
 
-func (m *Manager) describeTablet(p place, t located) Tablet {
-	return Tablet{t, p.tableName(), m.describeFailure(p, t.Failure), m.describeFailure(p, t.MajcFailure)}
+// copiesDuring asks about copies while other questions are out, so that a silent
+// server is waited for once. It returns nil outside a cluster.
+func (m *Manager) copiesDuring(ctx context.Context, p place, others func()) (copies *copySurvey) {
+	var asking sync.WaitGroup
+	if m.cluster != nil {
+		asking.Go(func() { copies = m.surveyCopies(ctx, p, m.partiesTo(p)) })
+	}
+	others()
+	asking.Wait()
+	return copies
+}
+
+func (m *Manager) describeTablet(p place, t located, copies *copySurvey) Tablet {
+	tablet := Tablet{located: t, Table: p.tableName(), Failure: m.describeFailure(p, t.Failure), MajcFailure: m.describeFailure(p, t.MajcFailure)}
+	if copies != nil {
+		tablet.Copies, tablet.WantedStandbys = copies.of(t.Record), m.cluster.WantedStandbys(p.meta, t.Record)
+	}
+	return tablet
 }
 
 // Status describes the instance. Its totals, tables and compactions are those of
@@ -45,8 +67,9 @@ type Status struct {
 	Troubles []*Trouble
 	// Compactions has the oldest first.
 	Compactions []Compaction
-	// Servers is nil outside a cluster.
+	// Servers and Copies are nil outside a cluster.
 	Servers []Server
+	Copies  *CopySummary
 }
 
 // Compaction is one that runs. Server is empty outside a cluster.
@@ -61,8 +84,9 @@ func (m *Manager) Status(ctx context.Context, who security.Principal) (Status, e
 	if err != nil {
 		return Status{}, err
 	}
-	found := m.survey(ctx, p.meta)
-	s := Status{InstanceID: p.meta.Instance.ID, Address: m.address, Version: m.version, Troubles: m.troubles(p, found)}
+	var found *survey
+	copies := m.copiesDuring(ctx, p, func() { found = m.survey(ctx, p.meta) })
+	s := Status{InstanceID: p.meta.Instance.ID, Address: m.address, Version: m.version, Troubles: m.troubles(p, found, copies)}
 	s.Tables = found.tables
 	for _, a := range found.answers {
 		if s.Add(a.said.Totals); a.Run == m.catalog.Run() {
@@ -74,7 +98,7 @@ func (m *Manager) Status(ctx context.Context, who security.Principal) (Status, e
 	}
 	slices.SortStableFunc(s.Compactions, func(a, b Compaction) int { return a.Started.Compare(b.Started) })
 	if m.cluster != nil {
-		s.Servers = m.describeServers(p.meta, found)
+		s.Servers, s.Copies = m.describeServers(p.meta, found), m.summarizeCopies(copies, m.tabletsUnder(p))
 	}
 	return s, nil
 }

@@ -24,9 +24,15 @@ const (
 	troubleServer  = "server"
 	troubleWaiting = "waiting"
 	troubleDrain   = "drain"
+	troubleCopy    = "copy"
+	troubleStandby = "standby"
+	troubleLag     = "lag"
 )
 
-var gravestFirst = []string{troubleLog, troubleServer, troubleWaiting, troubleLoad, troubleMinc, troubleDrain, troubleSettings, troubleMajc}
+var gravestFirst = []string{
+	troubleLog, troubleServer, troubleWaiting, troubleLoad, troubleMinc, troubleDrain,
+	troubleCopy, troubleStandby, troubleLag, troubleSettings, troubleMajc,
+}
 
 // Trouble is one cause of failures, however many tablets and tables it affects.
 type Trouble struct {
@@ -79,13 +85,15 @@ type cause struct {
 // troubles sorts failures by cause.
 type troubles struct {
 	*Manager
+	// copies is nil outside a cluster.
+	copies  *copySurvey
 	byCause map[cause]*Trouble
 	all     []*Trouble
 }
 
 // troubles takes the system as p.
-func (m *Manager) troubles(p place, s *survey) []*Trouble {
-	ts := troubles{Manager: m, byCause: map[cause]*Trouble{}}
+func (m *Manager) troubles(p place, s *survey, copies *copySurvey) []*Trouble {
+	ts := troubles{Manager: m, copies: copies, byCause: map[cause]*Trouble{}}
 	// A cause is listed once, as the first of these kinds that it brings about.
 	for _, kind := range []string{troubleLoad, troubleMinc, troubleMajc, troubleSettings} {
 		for _, server := range s.answers {
@@ -96,7 +104,9 @@ func (m *Manager) troubles(p place, s *survey) []*Trouble {
 			}
 		}
 	}
-	ts.addServers(p, s)
+	if ts.addServers(p, s); copies != nil {
+		ts.addCopies(p, m.tabletsUnder(p))
+	}
 	slices.SortStableFunc(ts.all, func(a, b *Trouble) int {
 		return cmp.Or(slices.Index(gravestFirst, a.Kind)-slices.Index(gravestFirst, b.Kind), a.since.Compare(b.since))
 	})
@@ -173,7 +183,7 @@ func (ts *troubles) addTablet(p place, t *Trouble, tablet located, since time.Ti
 		at--
 	}
 	if at < maxExamples {
-		t.Examples = slices.Insert(t.Examples[:min(len(t.Examples), maxExamples-1)], at, ts.describeTablet(p, tablet))
+		t.Examples = slices.Insert(t.Examples[:min(len(t.Examples), maxExamples-1)], at, ts.describeTablet(p, tablet, ts.copies))
 		t.Failure = failureOf(t.Examples[0])
 		t.since = t.Failure.Since
 	}

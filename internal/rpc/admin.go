@@ -93,6 +93,12 @@ func tabletToAdmin(t manager.Tablet) *admin.TabletInfo {
 		LogSegments: int32(t.LogSegments), EarlierLogs: int32(t.EarlierLogs),
 		Failure: failureToAdmin(t.Failure), MajcFailure: failureToAdmin(t.MajcFailure),
 	}
+	if t.Copies != nil {
+		info.Copies = each(t.Copies, copyToAdmin)
+	}
+	if t.WantedStandbys > 0 {
+		info.WantedStandbys = new(int32(t.WantedStandbys))
+	}
 	if t.Reason != nil {
 		info.Reason = new(text(t.Reason.Error()))
 	}

@@ -28,3 +28,51 @@ func promotionToAdmin(p manager.Promotion) *admin.Promotion {
 	}
 	return result
 }
+
+func (h adminHandler) Copies(ctx context.Context, credential []byte, table string) (*admin.Copies, error) {
+	return askAdmin(ctx, h, credential, func(who security.Principal) (*admin.Copies, error) {
+		found, err := h.manager.Copies(ctx, who, table)
+		return &admin.Copies{Copies: each(found.All, copyToAdmin), Servers: each(found.Servers, copyServerToAdmin)}, err
+	})
+}
+
+func copyToAdmin(c manager.Copy) *admin.TabletCopy {
+	result := &admin.TabletCopy{
+		Table: c.Table, TabletId: int64(c.Tablet), Gone: c.Record == nil, Source: c.Source, Target: c.Target,
+		Standby: c.Standby, Move: c.Move, State: c.State, CopiedBytes: c.DoneBytes, TotalBytes: c.TotalBytes, LogBytes: c.LogBytes,
+	}
+	if c.Record != nil {
+		result.PrevEndRow, result.EndRow = c.Record.Rows.PrevEndRow, c.Record.Rows.EndRow
+	}
+	if c.Sent != nil {
+		if result.LagMs, result.Session = new(c.Sent.Lag.Milliseconds()), c.Sent.Session; c.Sent.Anchored {
+			result.AnchoredBytes = &c.Sent.AnchoredBytes
+		}
+	}
+	if !c.CurrentAt.IsZero() {
+		result.CurrentAtMs = new(c.CurrentAt.UnixMilli())
+	}
+	if c.Error != "" {
+		result.Error = new(text(c.Error))
+	}
+	return result
+}
+
+func copyServerToAdmin(s manager.CopyServer) *admin.CopyServer {
+	result := &admin.CopyServer{
+		Address: s.Address, Sessions: int32(s.Sessions), Anchors: int32(s.Anchors), AnchoredBytes: s.AnchoredBytes,
+		Tombstones: int32(s.Tombstones), PrivateBytes: s.PrivateBytes,
+	}
+	if s.Err != nil {
+		result.Error = new(text(s.Err.Error()))
+	}
+	return result
+}
+
+func copySummaryToAdmin(s *manager.CopySummary) *admin.CopySummary {
+	return &admin.CopySummary{
+		WantedStandbys: int32(s.WantedStandbys), FollowingStandbys: int32(s.FollowingStandbys), LagMs: s.Lag.Milliseconds(),
+		UnderWay: int32(s.UnderWay), Examples: each(s.Examples, copyToAdmin),
+		Anchors: int32(s.Anchors), AnchoredBytes: s.AnchoredBytes, Tombstones: int32(s.Tombstones),
+	}
+}

@@ -30,7 +30,7 @@ func (h adminHandler) Status(ctx context.Context, credential []byte) (*admin.Ser
 			Tables: each(s.Tables, tableToAdmin), Problems: each(s.Troubles, troubleToAdmin),
 		}
 		if s.Servers != nil {
-			status.Servers = each(s.Servers, serverToAdmin)
+			status.Servers, status.Copies = each(s.Servers, serverToAdmin), copySummaryToAdmin(s.Copies)
 		}
 		if s.LogFailure != nil {
 			status.LogFailure = new(text(s.LogFailure.Error()))

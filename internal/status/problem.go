@@ -40,6 +40,9 @@ var kinds = map[string]struct{ title, meanwhile string }{
 	"server":   {"A server does not answer", "Calls for its tablets may wait or fail. If its lease ends, the other servers take them over."},
 	"waiting":  {"Tablets have no server", "Their rows cannot be read or written. Nothing of them is deleted, and other tablets serve."},
 	"drain":    {"A draining server cannot empty", "Its tablets serve where they are, and it gets no others. Stopping it would interrupt them."},
+	"copy":     {"Tablet copies fail", "The tablets serve where they are. Their moves wait, and these standbys fall behind or cannot take over."},
+	"standby":  {"Standbys are missing", "The tablets serve. If their server's disk is lost, fewer standbys than were asked for can take over, or none."},
+	"lag":      {"Standbys lag", "The tablets serve. A promotion would lose the writes that the standbys lack."},
 	"load":     {"Tablets cannot load", "Their rows cannot be read or written. Nothing of them is deleted, and other tablets serve."},
 	"minc":     {"Minor compactions fail", "Nothing is lost, and the tablets stay open. They cannot flush, split, merge or unload."},
 	"settings": {"Settings cannot work", "Whatever uses the setting next will fail: a compaction, a scan or a write."},
@@ -73,6 +76,8 @@ func newProblem(p *admin.Problem) Problem {
 	switch p.Kind {
 	case "server", "waiting", "drain":
 		v.Repair = repairCluster(p)
+	case "copy", "standby", "lag":
+		v.Repair = repairCopies(p)
 	case "load":
 		v.Repair = repairLoad(p.Failure, table)
 	default:
@@ -91,7 +96,12 @@ func list(names []string, other string) string {
 }
 
 // Grave reports whether data is out of reach or cannot be flushed.
-func (p Problem) Grave() bool { return p.Kind != "settings" && p.Kind != "majc" && p.Kind != "drain" }
+func (p Problem) Grave() bool {
+	return p.Kind != "settings" && p.Kind != "majc" && p.Kind != "drain" && !p.OfCopies()
+}
+
+// OfCopies reports whether the problem is with the tablets' copies, and not with themselves.
+func (p Problem) OfCopies() bool { return p.Kind == "copy" || p.Kind == "standby" || p.Kind == "lag" }
 
 // ofServer reports whether the problem is a server's, whatever tables it has.
 func (p Problem) ofServer() bool { return p.Kind == "server" || p.Kind == "drain" }
@@ -104,6 +114,9 @@ func (p Problem) Unlisted() Count { return p.Tablets - Count(len(p.Examples)) }
 
 // OwnCause returns an example's message, unless that is the problem's.
 func (p Problem) OwnCause(example Tablet) string {
+	if p.OfCopies() {
+		return p.copyOf(example)
+	}
 	f := example.Failure
 	if p.Kind == "majc" {
 		f = example.MajcFailure
@@ -112,6 +125,24 @@ func (p Problem) OwnCause(example Tablet) string {
 		return ""
 	}
 	return f.Message
+}
+
+// copyOf describes the example's copy that has the problem.
+func (p Problem) copyOf(example Tablet) string {
+	copies := example.Standbys
+	if example.Move != nil {
+		copies = append([]Copy{*example.Move}, copies...)
+	}
+	i := slices.IndexFunc(copies, func(c Copy) bool { return slices.Contains(p.Servers, c.Target) })
+	switch {
+	case i < 0 || copies[i].State == "down":
+		return ""
+	case p.Kind != "copy":
+		return copies[i].Condition()
+	case copies[i].Error == p.Failure.Message:
+		return ""
+	}
+	return copies[i].Error
 }
 
 // Where names an example's server, if the problem is on several.

@@ -111,19 +111,52 @@ func repairCluster(p *admin.Problem) Repair {
 	if len(p.Servers) > 0 {
 		server = p.Servers[0]
 	}
+	restart := "start the server that was at " + Printable(server) + " again, with the same --data-dir"
 	switch reason := p.Failure.Reason; {
 	case p.Kind == "server":
 		return Repair{Advice: "look at its process and log, and at the network to its Thrift port; if it hangs, kill it and start it again"}
 	case p.Kind == "waiting" && reason == "private":
-		return Repair{Advice: "start the server that was at " + Printable(server) + " again, with the same --data-dir"}
+		return Repair{Advice: restart + "; they have no standby, so if that directory is lost, only a backup has their rows"}
+	case p.Kind == "waiting" && reason == "standby":
+		return Repair{restart + "; if that directory is lost, see what their standbys can take over", command(withTable(p, "promote")...)}
 	case p.Kind == "waiting":
 		return Repair{Advice: "start a server that has all their volumes"}
 	case reason == "minc":
 		return Repair{"end the failure of its minor compactions, then wait for it to empty", command("drain", server, "--wait", "5m")}
 	case reason == "private":
-		return Repair{"accept that its tablets wait while it is stopped, or end the drain", command("drain", server, "--cancel")}
+		return Repair{"repair the tablets that cannot load, whose logs no other server can read, then wait for it to empty", command("drain", server, "--wait", "5m")}
+	case reason == "copy":
+		return Repair{"end the failure of the copies, or drain the server that they go to, then wait for it to empty", command("drain", server, "--wait", "5m")}
 	}
 	return Repair{"start another server that has the same volumes, or end the drain", command("drain", server, "--cancel")}
+}
+
+// repairCopies is for a problem with copies, whose server is their target.
+func repairCopies(p *admin.Problem) Repair {
+	var server string
+	if len(p.Servers) > 0 {
+		server = Printable(p.Servers[0])
+	}
+	watch := command(withTable(p, "copies")...)
+	switch p.Failure.Reason {
+	case "placement":
+		return Repair{Advice: "start another server, end a drain, or lower table.standby.count"}
+	case "down":
+		return Repair{Advice: "start the server that was at " + server + " again; after manager.standby.down.time other servers, if there are any, get its standbys"}
+	case "copying":
+		return Repair{"wait, or raise tserver.copy.rate.max; watch them", watch}
+	case "behind":
+		return Repair{"look at the disk of " + server + " and the network to it, or raise tserver.copy.rate.max; watch them", watch}
+	}
+	return Repair{"remove the cause, at " + server + " or on the way to it; they are tried again by themselves, and you can watch them", watch}
+}
+
+// withTable narrows a command to the problem's table, if it has just one.
+func withTable(p *admin.Problem, name string) []string {
+	if len(p.Tables) == 1 {
+		return []string{name, p.Tables[0]}
+	}
+	return []string{name}
 }
 
 func command(words ...string) string { return "tabletd " + strings.Join(each(words, ShellWord), " ") }

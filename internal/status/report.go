@@ -24,6 +24,8 @@ type Report struct {
 	Memory      Memory      `json:"memory"`
 	Log         Log         `json:"log"`
 	Compactions Compactions `json:"compactions"`
+	// Copies is nil outside a cluster.
+	Copies *CopySummary `json:"copies,omitempty"`
 }
 
 // Table is the totals of a table.
@@ -98,6 +100,7 @@ func NewReport(s *admin.ServerStatus) Report {
 			Count(s.CompletedMincs), Count(s.FailedMincs), Count(s.CompletedMajcs), Count(s.FailedMajcs),
 			Count(s.QueuedMajcs), each(s.Compactions, newCompaction),
 		},
+		Copies: newCopySummary(s.Copies),
 	}
 	if s.LogFailure != nil {
 		r.Problems = slices.Insert(r.Problems, 0, logProblem(s))

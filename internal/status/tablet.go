@@ -1,7 +1,9 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/codec"
@@ -28,18 +30,44 @@ type Tablet struct {
 	FlushID       int64    `json:"flushId"`
 	Failure       *Failure `json:"failure"`
 	MajcFailure   *Failure `json:"majcFailure"`
+	// Move is nil unless a copy for one is under way.
+	Move           *Copy  `json:"move"`
+	Standbys       []Copy `json:"standbys"`
+	WantedStandbys Count  `json:"wantedStandbys"`
 }
 
 // NewTablet puts a tablet in words.
 func NewTablet(t *admin.TabletInfo) Tablet {
-	return Tablet{
+	v := Tablet{
 		ID: catalog.TabletID(t.ID).String(), Table: Printable(t.Table), Rows: NewRows(t.PrevEndRow, t.EndRow),
 		Server: Printable(t.Server), State: Printable(t.State), Reason: Printable(t.GetReason()), FlushID: t.FlushId,
 		Files: Count(t.Files), FileBytes: Bytes(t.FileBytes), Spills: Count(t.Spills), SpilledBytes: Bytes(t.SpilledBytes),
 		MemtableBytes: Bytes(t.MemtableBytes), ReservedBytes: Bytes(t.ReservedBytes),
 		LogSegments: Count(t.LogSegments), EarlierLogs: Count(t.EarlierLogs),
 		Failure: NewFailure(t.Failure), MajcFailure: NewFailure(t.MajcFailure),
+		Standbys: []Copy{}, WantedStandbys: Count(t.GetWantedStandbys()),
 	}
+	for _, c := range each(t.Copies, NewCopy) {
+		if c.Standby {
+			v.Standbys = append(v.Standbys, c)
+		}
+		if c.Move {
+			v.Move = &c
+		}
+	}
+	return v
+}
+
+// UnplacedStandbys counts those that it is to have, and no server is to keep.
+func (t Tablet) UnplacedStandbys() Count { return max(t.WantedStandbys-Count(len(t.Standbys)), 0) }
+
+// DescribeStandbys says on one line where they are, and how they do.
+func (t Tablet) DescribeStandbys() string {
+	parts := each(t.Standbys, func(c Copy) string { return c.Target + " " + c.Condition() })
+	if n := t.UnplacedStandbys(); n > 0 {
+		parts = append(parts, n.String()+" missing")
+	}
+	return cmp.Or(strings.Join(parts, "; "), unknown)
 }
 
 // Failure says why attempts fail.

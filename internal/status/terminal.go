@@ -57,6 +57,18 @@ func (r Report) Text() string {
 	for _, run := range c.Running {
 		line("Running\t%s of %s %s%s for %s, %s read", run.Kind, run.Table, run.Range(), run.Where(), run.Started.Until(r.Now), run.EntriesRead.Of("entry"))
 	}
+	if s := r.Copies; s.InUse() {
+		if s.WantedStandbys > 0 {
+			line("Standbys\t%v of %v following, lag %v", s.FollowingStandbys, s.WantedStandbys, s.Lag)
+		}
+		line("Copies\t%v under way, %s keeping %v of log, %s", s.UnderWay, s.Anchors.Of("anchor"), s.AnchoredBytes, s.Tombstones.Of("tombstone"))
+		for _, e := range s.Examples {
+			line("Copying\t%s of %s %s to %s: %s, %s", e.Purpose(), e.Table, e.Range(), e.Target, e.State, e.Progress())
+		}
+		if s.Unlisted() > 0 {
+			line("\tand %v more", s.Unlisted())
+		}
+	}
 	_ = columns.Flush()
 	return text.String()
 }

@@ -85,7 +85,11 @@ func TestWhatUsersChoseStaysText(t *testing.T) {
 			Scope: &admin.ConfigScope{Table: new(chosen)}, Change: &admin.ConfigChange{ToUnset: []string{chosen}},
 		}}
 	}
+	copies := []*admin.TabletCopy{{
+		Table: chosen, EndRow: []byte(chosen), Source: chosen, Target: chosen, Standby: true, Move: true, State: chosen, Error: new(chosen + "!"),
+	}}
 	tablets := []*admin.TabletInfo{
+		{Table: chosen, State: "open", Copies: copies},
 		{Table: chosen, State: "open", EndRow: []byte(chosen), Failure: failure(chosen + "!")},
 		{Table: chosen, State: "open", PrevEndRow: []byte(chosen), MajcFailure: failure(chosen)},
 		{Table: chosen, State: "unknown", PrevEndRow: []byte(chosen), Server: chosen, Reason: new(chosen)},
@@ -98,7 +102,13 @@ func TestWhatUsersChoseStaysText(t *testing.T) {
 			HeldWrites: map[string]string{chosen: chosen}, Servers: []string{chosen, chosen},
 		}, {
 			Kind: "waiting", Failure: &admin.Failure{Reason: "private", Message: chosen}, Servers: []string{chosen},
+		}, {
+			Kind: "waiting", Failure: &admin.Failure{Reason: "standby", Message: chosen}, Servers: []string{chosen}, Tables: []string{chosen},
+		}, {
+			Kind: "copy", Failure: &admin.Failure{Reason: "failed", Message: chosen}, Servers: []string{chosen}, Tables: []string{chosen},
+			Tablets: 9, Examples: tablets,
 		}},
+		Copies:      &admin.CopySummary{UnderWay: 1, Examples: copies},
 		Servers:     []*admin.ServerInfo{{Address: chosen, HttpAddress: chosen, State: chosen, Version: chosen, Error: new(chosen)}},
 		Compactions: []*admin.Compaction{{Kind: "minc", Table: chosen, EndRow: []byte(chosen), Server: new(chosen)}},
 	}})

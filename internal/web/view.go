@@ -87,8 +87,12 @@ func (q query) link(section string) string {
 
 // filters are the values of Show, apart from none.
 var filters = map[string]func(*admin.TabletInfo) bool{
-	"failing":   func(t *admin.TabletInfo) bool { return t.Failure != nil || t.MajcFailure != nil },
-	"not-open":  func(t *admin.TabletInfo) bool { return t.State != "open" },
+	"failing":  func(t *admin.TabletInfo) bool { return t.Failure != nil || t.MajcFailure != nil },
+	"not-open": func(t *admin.TabletInfo) bool { return t.State != "open" },
+	"copying": func(t *admin.TabletInfo) bool {
+		unsettled := func(c *admin.TabletCopy) bool { return c.Move || c.State != "following" }
+		return len(t.Copies) < int(t.GetWantedStandbys()) || slices.ContainsFunc(t.Copies, unsettled)
+	},
 	"unflushed": func(t *admin.TabletInfo) bool { return t.MemtableBytes > 0 || t.Spills > 0 },
 }
 
@@ -201,7 +205,7 @@ func (v *view) RestLink(p status.Problem) string {
 	if p.Kind == "waiting" || p.Kind == "server" {
 		return v.TabletsLink(p.Tables[0], "not-open")
 	}
-	if p.Kind == "drain" && p.Failure.Reason != "minc" {
+	if p.Kind == "drain" && p.Failure.Reason != "minc" || p.OfCopies() {
 		return v.TabletsLink(p.Tables[0], "")
 	}
 	return v.TabletsLink(p.Tables[0], "failing")

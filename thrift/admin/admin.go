@@ -1263,6 +1263,2067 @@ func (p *Failure) Validate() error {
 	return nil
 }
 
+// A copy of a tablet on another server: a standby, the target of a move, or what is left of either.
+//
+// Attributes:
+//   - Table: Empty once the table is deleted.
+//   - TabletId
+//   - PrevEndRow: Both are absent too if the tablet is gone.
+//   - EndRow
+//   - Gone: The tablet has been split, merged or deleted.
+//   - Source: The server that has the tablet, or that it waits for. Empty if there is none.
+//   - Target
+//   - Standby: What it is for. With neither, it is about to be removed, or is kept for another try.
+//   - Move
+//   - State: queued, copying, following, ready (it could take over, and does not follow now), tombstoned or
+//
+// error; down if its server is, and unknown if that does not answer.
+//   - CopiedBytes: Of the tablet's files on private disks.
+//   - TotalBytes
+//   - LogBytes: The writes that it has beyond its files.
+//   - LagMs: How long ago it last had every acknowledged write. Absent unless its source tells.
+//   - CurrentAtMs: When that was, by its own clock. Present if it is following or ready.
+//   - Session: It has a session with its source.
+//   - AnchoredBytes: Present while it holds its source's log: how much beyond the live segments.
+//   - Error: Why its last attempt failed or, in state unknown, why its server did not tell.
+type TabletCopy struct {
+	Table         string  `thrift:"table,1" db:"table" json:"table"`
+	TabletId      int64   `thrift:"tabletId,2" db:"tabletId" json:"tabletId"`
+	PrevEndRow    []byte  `thrift:"prevEndRow,3" db:"prevEndRow" json:"prevEndRow,omitempty"`
+	EndRow        []byte  `thrift:"endRow,4" db:"endRow" json:"endRow,omitempty"`
+	Gone          bool    `thrift:"gone,5" db:"gone" json:"gone"`
+	Source        string  `thrift:"source,6" db:"source" json:"source"`
+	Target        string  `thrift:"target,7" db:"target" json:"target"`
+	Standby       bool    `thrift:"standby,8" db:"standby" json:"standby"`
+	Move          bool    `thrift:"move,9" db:"move" json:"move"`
+	State         string  `thrift:"state,10" db:"state" json:"state"`
+	CopiedBytes   int64   `thrift:"copiedBytes,11" db:"copiedBytes" json:"copiedBytes"`
+	TotalBytes    int64   `thrift:"totalBytes,12" db:"totalBytes" json:"totalBytes"`
+	LogBytes      int64   `thrift:"logBytes,13" db:"logBytes" json:"logBytes"`
+	LagMs         *int64  `thrift:"lagMs,14" db:"lagMs" json:"lagMs,omitempty"`
+	CurrentAtMs   *int64  `thrift:"currentAtMs,15" db:"currentAtMs" json:"currentAtMs,omitempty"`
+	Session       bool    `thrift:"session,16" db:"session" json:"session"`
+	AnchoredBytes *int64  `thrift:"anchoredBytes,17" db:"anchoredBytes" json:"anchoredBytes,omitempty"`
+	Error         *string `thrift:"error,18" db:"error" json:"error,omitempty"`
+}
+
+func NewTabletCopy() *TabletCopy {
+	return &TabletCopy{}
+}
+
+func (p *TabletCopy) GetTable() string {
+	return p.Table
+}
+
+func (p *TabletCopy) GetTabletId() int64 {
+	return p.TabletId
+}
+
+var TabletCopy_PrevEndRow_DEFAULT []byte
+
+func (p *TabletCopy) GetPrevEndRow() []byte {
+	return p.PrevEndRow
+}
+
+var TabletCopy_EndRow_DEFAULT []byte
+
+func (p *TabletCopy) GetEndRow() []byte {
+	return p.EndRow
+}
+
+func (p *TabletCopy) GetGone() bool {
+	return p.Gone
+}
+
+func (p *TabletCopy) GetSource() string {
+	return p.Source
+}
+
+func (p *TabletCopy) GetTarget() string {
+	return p.Target
+}
+
+func (p *TabletCopy) GetStandby() bool {
+	return p.Standby
+}
+
+func (p *TabletCopy) GetMove() bool {
+	return p.Move
+}
+
+func (p *TabletCopy) GetState() string {
+	return p.State
+}
+
+func (p *TabletCopy) GetCopiedBytes() int64 {
+	return p.CopiedBytes
+}
+
+func (p *TabletCopy) GetTotalBytes() int64 {
+	return p.TotalBytes
+}
+
+func (p *TabletCopy) GetLogBytes() int64 {
+	return p.LogBytes
+}
+
+var TabletCopy_LagMs_DEFAULT int64
+
+func (p *TabletCopy) GetLagMs() int64 {
+	if !p.IsSetLagMs() {
+		return TabletCopy_LagMs_DEFAULT
+	}
+	return *p.LagMs
+}
+
+var TabletCopy_CurrentAtMs_DEFAULT int64
+
+func (p *TabletCopy) GetCurrentAtMs() int64 {
+	if !p.IsSetCurrentAtMs() {
+		return TabletCopy_CurrentAtMs_DEFAULT
+	}
+	return *p.CurrentAtMs
+}
+
+func (p *TabletCopy) GetSession() bool {
+	return p.Session
+}
+
+var TabletCopy_AnchoredBytes_DEFAULT int64
+
+func (p *TabletCopy) GetAnchoredBytes() int64 {
+	if !p.IsSetAnchoredBytes() {
+		return TabletCopy_AnchoredBytes_DEFAULT
+	}
+	return *p.AnchoredBytes
+}
+
+var TabletCopy_Error_DEFAULT string
+
+func (p *TabletCopy) GetError() string {
+	if !p.IsSetError() {
+		return TabletCopy_Error_DEFAULT
+	}
+	return *p.Error
+}
+
+func (p *TabletCopy) IsSetPrevEndRow() bool {
+	return p.PrevEndRow != nil
+}
+
+func (p *TabletCopy) IsSetEndRow() bool {
+	return p.EndRow != nil
+}
+
+func (p *TabletCopy) IsSetLagMs() bool {
+	return p.LagMs != nil
+}
+
+func (p *TabletCopy) IsSetCurrentAtMs() bool {
+	return p.CurrentAtMs != nil
+}
+
+func (p *TabletCopy) IsSetAnchoredBytes() bool {
+	return p.AnchoredBytes != nil
+}
+
+func (p *TabletCopy) IsSetError() bool {
+	return p.Error != nil
+}
+
+func (p *TabletCopy) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 8:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 9:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField9(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 10:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField10(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 11:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField11(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 12:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField12(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 13:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField13(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 14:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField14(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 15:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField15(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 16:
+			if fieldTypeId == thrift.BOOL {
+				if err := p.ReadField16(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 17:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField17(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 18:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField18(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.TabletId = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.PrevEndRow = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.EndRow = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.Gone = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.Source = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.Target = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.Standby = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField9(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 9: ", err)
+	} else {
+		p.Move = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField10(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 10: ", err)
+	} else {
+		p.State = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField11(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 11: ", err)
+	} else {
+		p.CopiedBytes = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField12(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 12: ", err)
+	} else {
+		p.TotalBytes = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField13(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 13: ", err)
+	} else {
+		p.LogBytes = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField14(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 14: ", err)
+	} else {
+		p.LagMs = &v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField15(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 15: ", err)
+	} else {
+		p.CurrentAtMs = &v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField16(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBool(ctx); err != nil {
+		return thrift.PrependError("error reading field 16: ", err)
+	} else {
+		p.Session = v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField17(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 17: ", err)
+	} else {
+		p.AnchoredBytes = &v
+	}
+	return nil
+}
+
+func (p *TabletCopy) ReadField18(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 18: ", err)
+	} else {
+		p.Error = &v
+	}
+	return nil
+}
+
+func (p *TabletCopy) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "TabletCopy"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField9(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField10(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField11(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField12(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField13(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField14(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField15(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField16(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField17(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField18(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletCopy) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:table: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tabletId", thrift.I64, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:tabletId: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.TabletId)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.tabletId (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:tabletId: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetPrevEndRow() {
+		if err := oprot.WriteFieldBegin(ctx, "prevEndRow", thrift.STRING, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:prevEndRow: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.PrevEndRow); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.prevEndRow (3) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:prevEndRow: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetEndRow() {
+		if err := oprot.WriteFieldBegin(ctx, "endRow", thrift.STRING, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:endRow: ", p), err)
+		}
+		if err := oprot.WriteBinary(ctx, p.EndRow); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.endRow (4) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:endRow: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "gone", thrift.BOOL, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:gone: ", p), err)
+	}
+	if err := oprot.WriteBool(ctx, bool(p.Gone)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.gone (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:gone: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "source", thrift.STRING, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:source: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Source)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.source (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:source: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "target", thrift.STRING, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:target: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Target)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.target (7) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:target: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "standby", thrift.BOOL, 8); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:standby: ", p), err)
+	}
+	if err := oprot.WriteBool(ctx, bool(p.Standby)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.standby (8) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 8:standby: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField9(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "move", thrift.BOOL, 9); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 9:move: ", p), err)
+	}
+	if err := oprot.WriteBool(ctx, bool(p.Move)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.move (9) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 9:move: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField10(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "state", thrift.STRING, 10); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 10:state: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.State)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.state (10) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 10:state: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField11(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "copiedBytes", thrift.I64, 11); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 11:copiedBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.CopiedBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.copiedBytes (11) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 11:copiedBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField12(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "totalBytes", thrift.I64, 12); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 12:totalBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.TotalBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.totalBytes (12) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 12:totalBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField13(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "logBytes", thrift.I64, 13); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 13:logBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.LogBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.logBytes (13) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 13:logBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField14(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetLagMs() {
+		if err := oprot.WriteFieldBegin(ctx, "lagMs", thrift.I64, 14); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 14:lagMs: ", p), err)
+		}
+		if err := oprot.WriteI64(ctx, int64(*p.LagMs)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.lagMs (14) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 14:lagMs: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField15(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetCurrentAtMs() {
+		if err := oprot.WriteFieldBegin(ctx, "currentAtMs", thrift.I64, 15); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 15:currentAtMs: ", p), err)
+		}
+		if err := oprot.WriteI64(ctx, int64(*p.CurrentAtMs)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.currentAtMs (15) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 15:currentAtMs: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField16(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "session", thrift.BOOL, 16); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 16:session: ", p), err)
+	}
+	if err := oprot.WriteBool(ctx, bool(p.Session)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.session (16) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 16:session: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField17(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetAnchoredBytes() {
+		if err := oprot.WriteFieldBegin(ctx, "anchoredBytes", thrift.I64, 17); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 17:anchoredBytes: ", p), err)
+		}
+		if err := oprot.WriteI64(ctx, int64(*p.AnchoredBytes)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.anchoredBytes (17) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 17:anchoredBytes: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletCopy) writeField18(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetError() {
+		if err := oprot.WriteFieldBegin(ctx, "error", thrift.STRING, 18); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 18:error: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.Error)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.error (18) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 18:error: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletCopy) Equals(other *TabletCopy) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Table != other.Table {
+		return false
+	}
+	if p.TabletId != other.TabletId {
+		return false
+	}
+	if bytes.Compare(p.PrevEndRow, other.PrevEndRow) != 0 {
+		return false
+	}
+	if bytes.Compare(p.EndRow, other.EndRow) != 0 {
+		return false
+	}
+	if p.Gone != other.Gone {
+		return false
+	}
+	if p.Source != other.Source {
+		return false
+	}
+	if p.Target != other.Target {
+		return false
+	}
+	if p.Standby != other.Standby {
+		return false
+	}
+	if p.Move != other.Move {
+		return false
+	}
+	if p.State != other.State {
+		return false
+	}
+	if p.CopiedBytes != other.CopiedBytes {
+		return false
+	}
+	if p.TotalBytes != other.TotalBytes {
+		return false
+	}
+	if p.LogBytes != other.LogBytes {
+		return false
+	}
+	if p.LagMs != other.LagMs {
+		if p.LagMs == nil || other.LagMs == nil {
+			return false
+		}
+		if (*p.LagMs) != (*other.LagMs) {
+			return false
+		}
+	}
+	if p.CurrentAtMs != other.CurrentAtMs {
+		if p.CurrentAtMs == nil || other.CurrentAtMs == nil {
+			return false
+		}
+		if (*p.CurrentAtMs) != (*other.CurrentAtMs) {
+			return false
+		}
+	}
+	if p.Session != other.Session {
+		return false
+	}
+	if p.AnchoredBytes != other.AnchoredBytes {
+		if p.AnchoredBytes == nil || other.AnchoredBytes == nil {
+			return false
+		}
+		if (*p.AnchoredBytes) != (*other.AnchoredBytes) {
+			return false
+		}
+	}
+	if p.Error != other.Error {
+		if p.Error == nil || other.Error == nil {
+			return false
+		}
+		if (*p.Error) != (*other.Error) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *TabletCopy) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletCopy(%+v)", *p)
+}
+
+func (p *TabletCopy) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletCopy",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletCopy)(nil)
+
+func (p *TabletCopy) Validate() error {
+	return nil
+}
+
+// One server's part in all copies.
+//
+// Attributes:
+//   - Address
+//   - Sessions: Of the copies that it is the source of.
+//   - Anchors
+//   - AnchoredBytes: The log that only those keep.
+//   - Tombstones
+//   - PrivateBytes: What a drain of it would copy: the sum of totalBytes over its tablets.
+//   - Error: Present if it does not answer. Its figures are then 0, apart from privateBytes.
+type CopyServer struct {
+	Address       string  `thrift:"address,1" db:"address" json:"address"`
+	Sessions      int32   `thrift:"sessions,2" db:"sessions" json:"sessions"`
+	Anchors       int32   `thrift:"anchors,3" db:"anchors" json:"anchors"`
+	AnchoredBytes int64   `thrift:"anchoredBytes,4" db:"anchoredBytes" json:"anchoredBytes"`
+	Tombstones    int32   `thrift:"tombstones,5" db:"tombstones" json:"tombstones"`
+	PrivateBytes  int64   `thrift:"privateBytes,6" db:"privateBytes" json:"privateBytes"`
+	Error         *string `thrift:"error,7" db:"error" json:"error,omitempty"`
+}
+
+func NewCopyServer() *CopyServer {
+	return &CopyServer{}
+}
+
+func (p *CopyServer) GetAddress() string {
+	return p.Address
+}
+
+func (p *CopyServer) GetSessions() int32 {
+	return p.Sessions
+}
+
+func (p *CopyServer) GetAnchors() int32 {
+	return p.Anchors
+}
+
+func (p *CopyServer) GetAnchoredBytes() int64 {
+	return p.AnchoredBytes
+}
+
+func (p *CopyServer) GetTombstones() int32 {
+	return p.Tombstones
+}
+
+func (p *CopyServer) GetPrivateBytes() int64 {
+	return p.PrivateBytes
+}
+
+var CopyServer_Error_DEFAULT string
+
+func (p *CopyServer) GetError() string {
+	if !p.IsSetError() {
+		return CopyServer_Error_DEFAULT
+	}
+	return *p.Error
+}
+
+func (p *CopyServer) IsSetError() bool {
+	return p.Error != nil
+}
+
+func (p *CopyServer) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *CopyServer) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Address = v
+	}
+	return nil
+}
+
+func (p *CopyServer) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Sessions = v
+	}
+	return nil
+}
+
+func (p *CopyServer) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.Anchors = v
+	}
+	return nil
+}
+
+func (p *CopyServer) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.AnchoredBytes = v
+	}
+	return nil
+}
+
+func (p *CopyServer) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 5: ", err)
+	} else {
+		p.Tombstones = v
+	}
+	return nil
+}
+
+func (p *CopyServer) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.PrivateBytes = v
+	}
+	return nil
+}
+
+func (p *CopyServer) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.Error = &v
+	}
+	return nil
+}
+
+func (p *CopyServer) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "CopyServer"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *CopyServer) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "address", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:address: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Address)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.address (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:address: ", p), err)
+	}
+	return err
+}
+
+func (p *CopyServer) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "sessions", thrift.I32, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:sessions: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Sessions)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.sessions (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:sessions: ", p), err)
+	}
+	return err
+}
+
+func (p *CopyServer) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "anchors", thrift.I32, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:anchors: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Anchors)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.anchors (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:anchors: ", p), err)
+	}
+	return err
+}
+
+func (p *CopyServer) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "anchoredBytes", thrift.I64, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:anchoredBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.AnchoredBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.anchoredBytes (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:anchoredBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *CopyServer) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tombstones", thrift.I32, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:tombstones: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Tombstones)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.tombstones (5) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:tombstones: ", p), err)
+	}
+	return err
+}
+
+func (p *CopyServer) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "privateBytes", thrift.I64, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:privateBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.PrivateBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.privateBytes (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:privateBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *CopyServer) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetError() {
+		if err := oprot.WriteFieldBegin(ctx, "error", thrift.STRING, 7); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:error: ", p), err)
+		}
+		if err := oprot.WriteString(ctx, string(*p.Error)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.error (7) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 7:error: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *CopyServer) Equals(other *CopyServer) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.Address != other.Address {
+		return false
+	}
+	if p.Sessions != other.Sessions {
+		return false
+	}
+	if p.Anchors != other.Anchors {
+		return false
+	}
+	if p.AnchoredBytes != other.AnchoredBytes {
+		return false
+	}
+	if p.Tombstones != other.Tombstones {
+		return false
+	}
+	if p.PrivateBytes != other.PrivateBytes {
+		return false
+	}
+	if p.Error != other.Error {
+		if p.Error == nil || other.Error == nil {
+			return false
+		}
+		if (*p.Error) != (*other.Error) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *CopyServer) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("CopyServer(%+v)", *p)
+}
+
+func (p *CopyServer) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.CopyServer",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*CopyServer)(nil)
+
+func (p *CopyServer) Validate() error {
+	return nil
+}
+
+// What the servers say of their copies.
+//
+// Attributes:
+//   - Copies: In order of table and row. Those that are neither for a standby nor for a move come last.
+//   - Servers: Sorted by address. Empty if one table was asked about.
+type Copies struct {
+	Copies  []*TabletCopy `thrift:"copies,1" db:"copies" json:"copies"`
+	Servers []*CopyServer `thrift:"servers,2" db:"servers" json:"servers"`
+}
+
+func NewCopies() *Copies {
+	return &Copies{}
+}
+
+func (p *Copies) GetCopies() []*TabletCopy {
+	return p.Copies
+}
+
+func (p *Copies) GetServers() []*CopyServer {
+	return p.Servers
+}
+
+func (p *Copies) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *Copies) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*TabletCopy, 0, size)
+	p.Copies = tSlice
+	for i := 0; i < size; i++ {
+		_elem5 := &TabletCopy{}
+		if err := _elem5.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem5), err)
+		}
+		p.Copies = append(p.Copies, _elem5)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *Copies) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*CopyServer, 0, size)
+	p.Servers = tSlice
+	for i := 0; i < size; i++ {
+		_elem6 := &CopyServer{}
+		if err := _elem6.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem6), err)
+		}
+		p.Servers = append(p.Servers, _elem6)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *Copies) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "Copies"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *Copies) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "copies", thrift.LIST, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:copies: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Copies)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Copies {
+		if err := v.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:copies: ", p), err)
+	}
+	return err
+}
+
+func (p *Copies) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "servers", thrift.LIST, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:servers: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Servers)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Servers {
+		if err := v.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:servers: ", p), err)
+	}
+	return err
+}
+
+func (p *Copies) Equals(other *Copies) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if len(p.Copies) != len(other.Copies) {
+		return false
+	}
+	for i, _tgt := range p.Copies {
+		_src7 := other.Copies[i]
+		if !_tgt.Equals(_src7) {
+			return false
+		}
+	}
+	if len(p.Servers) != len(other.Servers) {
+		return false
+	}
+	for i, _tgt := range p.Servers {
+		_src8 := other.Servers[i]
+		if !_tgt.Equals(_src8) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *Copies) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("Copies(%+v)", *p)
+}
+
+func (p *Copies) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.Copies",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*Copies)(nil)
+
+func (p *Copies) Validate() error {
+	return nil
+}
+
+// The sums over all copies.
+//
+// Attributes:
+//   - WantedStandbys
+//   - FollowingStandbys
+//   - LagMs: That of the standby which is furthest behind.
+//   - UnderWay: Moves, and standbys that are yet to be ready.
+//   - Examples: Up to eight of those, the ones that are fetching files first.
+//   - Anchors
+//   - AnchoredBytes
+//   - Tombstones
+type CopySummary struct {
+	WantedStandbys    int32         `thrift:"wantedStandbys,1" db:"wantedStandbys" json:"wantedStandbys"`
+	FollowingStandbys int32         `thrift:"followingStandbys,2" db:"followingStandbys" json:"followingStandbys"`
+	LagMs             int64         `thrift:"lagMs,3" db:"lagMs" json:"lagMs"`
+	UnderWay          int32         `thrift:"underWay,4" db:"underWay" json:"underWay"`
+	Examples          []*TabletCopy `thrift:"examples,5" db:"examples" json:"examples"`
+	Anchors           int32         `thrift:"anchors,6" db:"anchors" json:"anchors"`
+	AnchoredBytes     int64         `thrift:"anchoredBytes,7" db:"anchoredBytes" json:"anchoredBytes"`
+	Tombstones        int32         `thrift:"tombstones,8" db:"tombstones" json:"tombstones"`
+}
+
+func NewCopySummary() *CopySummary {
+	return &CopySummary{}
+}
+
+func (p *CopySummary) GetWantedStandbys() int32 {
+	return p.WantedStandbys
+}
+
+func (p *CopySummary) GetFollowingStandbys() int32 {
+	return p.FollowingStandbys
+}
+
+func (p *CopySummary) GetLagMs() int64 {
+	return p.LagMs
+}
+
+func (p *CopySummary) GetUnderWay() int32 {
+	return p.UnderWay
+}
+
+func (p *CopySummary) GetExamples() []*TabletCopy {
+	return p.Examples
+}
+
+func (p *CopySummary) GetAnchors() int32 {
+	return p.Anchors
+}
+
+func (p *CopySummary) GetAnchoredBytes() int64 {
+	return p.AnchoredBytes
+}
+
+func (p *CopySummary) GetTombstones() int32 {
+	return p.Tombstones
+}
+
+func (p *CopySummary) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 6:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField6(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 7:
+			if fieldTypeId == thrift.I64 {
+				if err := p.ReadField7(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 8:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField8(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *CopySummary) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.WantedStandbys = v
+	}
+	return nil
+}
+
+func (p *CopySummary) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.FollowingStandbys = v
+	}
+	return nil
+}
+
+func (p *CopySummary) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 3: ", err)
+	} else {
+		p.LagMs = v
+	}
+	return nil
+}
+
+func (p *CopySummary) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 4: ", err)
+	} else {
+		p.UnderWay = v
+	}
+	return nil
+}
+
+func (p *CopySummary) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*TabletCopy, 0, size)
+	p.Examples = tSlice
+	for i := 0; i < size; i++ {
+		_elem9 := &TabletCopy{}
+		if err := _elem9.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem9), err)
+		}
+		p.Examples = append(p.Examples, _elem9)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *CopySummary) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 6: ", err)
+	} else {
+		p.Anchors = v
+	}
+	return nil
+}
+
+func (p *CopySummary) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI64(ctx); err != nil {
+		return thrift.PrependError("error reading field 7: ", err)
+	} else {
+		p.AnchoredBytes = v
+	}
+	return nil
+}
+
+func (p *CopySummary) ReadField8(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 8: ", err)
+	} else {
+		p.Tombstones = v
+	}
+	return nil
+}
+
+func (p *CopySummary) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "CopySummary"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField6(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField7(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField8(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *CopySummary) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "wantedStandbys", thrift.I32, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:wantedStandbys: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.WantedStandbys)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.wantedStandbys (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:wantedStandbys: ", p), err)
+	}
+	return err
+}
+
+func (p *CopySummary) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "followingStandbys", thrift.I32, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:followingStandbys: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.FollowingStandbys)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.followingStandbys (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:followingStandbys: ", p), err)
+	}
+	return err
+}
+
+func (p *CopySummary) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "lagMs", thrift.I64, 3); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:lagMs: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.LagMs)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.lagMs (3) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 3:lagMs: ", p), err)
+	}
+	return err
+}
+
+func (p *CopySummary) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "underWay", thrift.I32, 4); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:underWay: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.UnderWay)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.underWay (4) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 4:underWay: ", p), err)
+	}
+	return err
+}
+
+func (p *CopySummary) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "examples", thrift.LIST, 5); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:examples: ", p), err)
+	}
+	if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Examples)); err != nil {
+		return thrift.PrependError("error writing list begin: ", err)
+	}
+	for _, v := range p.Examples {
+		if err := v.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+		}
+	}
+	if err := oprot.WriteListEnd(ctx); err != nil {
+		return thrift.PrependError("error writing list end: ", err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 5:examples: ", p), err)
+	}
+	return err
+}
+
+func (p *CopySummary) writeField6(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "anchors", thrift.I32, 6); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 6:anchors: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Anchors)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.anchors (6) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 6:anchors: ", p), err)
+	}
+	return err
+}
+
+func (p *CopySummary) writeField7(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "anchoredBytes", thrift.I64, 7); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 7:anchoredBytes: ", p), err)
+	}
+	if err := oprot.WriteI64(ctx, int64(p.AnchoredBytes)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.anchoredBytes (7) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 7:anchoredBytes: ", p), err)
+	}
+	return err
+}
+
+func (p *CopySummary) writeField8(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "tombstones", thrift.I32, 8); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 8:tombstones: ", p), err)
+	}
+	if err := oprot.WriteI32(ctx, int32(p.Tombstones)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.tombstones (8) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 8:tombstones: ", p), err)
+	}
+	return err
+}
+
+func (p *CopySummary) Equals(other *CopySummary) bool {
+	if p == other {
+		return true
+	} else if p == nil || other == nil {
+		return false
+	}
+	if p.WantedStandbys != other.WantedStandbys {
+		return false
+	}
+	if p.FollowingStandbys != other.FollowingStandbys {
+		return false
+	}
+	if p.LagMs != other.LagMs {
+		return false
+	}
+	if p.UnderWay != other.UnderWay {
+		return false
+	}
+	if len(p.Examples) != len(other.Examples) {
+		return false
+	}
+	for i, _tgt := range p.Examples {
+		_src10 := other.Examples[i]
+		if !_tgt.Equals(_src10) {
+			return false
+		}
+	}
+	if p.Anchors != other.Anchors {
+		return false
+	}
+	if p.AnchoredBytes != other.AnchoredBytes {
+		return false
+	}
+	if p.Tombstones != other.Tombstones {
+		return false
+	}
+	return true
+}
+
+func (p *CopySummary) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("CopySummary(%+v)", *p)
+}
+
+func (p *CopySummary) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.CopySummary",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*CopySummary)(nil)
+
+func (p *CopySummary) Validate() error {
+	return nil
+}
+
 // One tablet: the rows in (prevEndRow, endRow]. An absent end is unbounded.
 //
 // Attributes:
@@ -1284,25 +3345,29 @@ func (p *Failure) Validate() error {
 //   - LogSegments: How many segments of the server's log stay for the sake of its memtables.
 //   - EarlierLogs: How many logs of the server's earlier runs it still needs.
 //   - Reason: In state waiting, why no server has it. In state unknown, why its server did not tell.
+//   - Copies: Its standbys and the target of its move, if it has any.
+//   - WantedStandbys: Its table.standby.count if it is on a private disk in a cluster. Absent for 0.
 type TabletInfo struct {
-	ID            int64    `thrift:"id,1" db:"id" json:"id"`
-	PrevEndRow    []byte   `thrift:"prevEndRow,2" db:"prevEndRow" json:"prevEndRow,omitempty"`
-	EndRow        []byte   `thrift:"endRow,3" db:"endRow" json:"endRow,omitempty"`
-	Server        string   `thrift:"server,4" db:"server" json:"server"`
-	State         string   `thrift:"state,5" db:"state" json:"state"`
-	Files         int32    `thrift:"files,6" db:"files" json:"files"`
-	FileBytes     int64    `thrift:"fileBytes,7" db:"fileBytes" json:"fileBytes"`
-	Spills        int32    `thrift:"spills,8" db:"spills" json:"spills"`
-	SpilledBytes  int64    `thrift:"spilledBytes,9" db:"spilledBytes" json:"spilledBytes"`
-	MemtableBytes int64    `thrift:"memtableBytes,10" db:"memtableBytes" json:"memtableBytes"`
-	ReservedBytes int64    `thrift:"reservedBytes,11" db:"reservedBytes" json:"reservedBytes"`
-	FlushId       int64    `thrift:"flushId,12" db:"flushId" json:"flushId"`
-	Failure       *Failure `thrift:"failure,13" db:"failure" json:"failure,omitempty"`
-	MajcFailure   *Failure `thrift:"majcFailure,14" db:"majcFailure" json:"majcFailure,omitempty"`
-	Table         string   `thrift:"table,15" db:"table" json:"table"`
-	LogSegments   int32    `thrift:"logSegments,16" db:"logSegments" json:"logSegments"`
-	EarlierLogs   int32    `thrift:"earlierLogs,17" db:"earlierLogs" json:"earlierLogs"`
-	Reason        *string  `thrift:"reason,18" db:"reason" json:"reason,omitempty"`
+	ID             int64         `thrift:"id,1" db:"id" json:"id"`
+	PrevEndRow     []byte        `thrift:"prevEndRow,2" db:"prevEndRow" json:"prevEndRow,omitempty"`
+	EndRow         []byte        `thrift:"endRow,3" db:"endRow" json:"endRow,omitempty"`
+	Server         string        `thrift:"server,4" db:"server" json:"server"`
+	State          string        `thrift:"state,5" db:"state" json:"state"`
+	Files          int32         `thrift:"files,6" db:"files" json:"files"`
+	FileBytes      int64         `thrift:"fileBytes,7" db:"fileBytes" json:"fileBytes"`
+	Spills         int32         `thrift:"spills,8" db:"spills" json:"spills"`
+	SpilledBytes   int64         `thrift:"spilledBytes,9" db:"spilledBytes" json:"spilledBytes"`
+	MemtableBytes  int64         `thrift:"memtableBytes,10" db:"memtableBytes" json:"memtableBytes"`
+	ReservedBytes  int64         `thrift:"reservedBytes,11" db:"reservedBytes" json:"reservedBytes"`
+	FlushId        int64         `thrift:"flushId,12" db:"flushId" json:"flushId"`
+	Failure        *Failure      `thrift:"failure,13" db:"failure" json:"failure,omitempty"`
+	MajcFailure    *Failure      `thrift:"majcFailure,14" db:"majcFailure" json:"majcFailure,omitempty"`
+	Table          string        `thrift:"table,15" db:"table" json:"table"`
+	LogSegments    int32         `thrift:"logSegments,16" db:"logSegments" json:"logSegments"`
+	EarlierLogs    int32         `thrift:"earlierLogs,17" db:"earlierLogs" json:"earlierLogs"`
+	Reason         *string       `thrift:"reason,18" db:"reason" json:"reason,omitempty"`
+	Copies         []*TabletCopy `thrift:"copies,19" db:"copies" json:"copies,omitempty"`
+	WantedStandbys *int32        `thrift:"wantedStandbys,20" db:"wantedStandbys" json:"wantedStandbys,omitempty"`
 }
 
 func NewTabletInfo() *TabletInfo {
@@ -1400,6 +3465,21 @@ func (p *TabletInfo) GetReason() string {
 	return *p.Reason
 }
 
+var TabletInfo_Copies_DEFAULT []*TabletCopy
+
+func (p *TabletInfo) GetCopies() []*TabletCopy {
+	return p.Copies
+}
+
+var TabletInfo_WantedStandbys_DEFAULT int32
+
+func (p *TabletInfo) GetWantedStandbys() int32 {
+	if !p.IsSetWantedStandbys() {
+		return TabletInfo_WantedStandbys_DEFAULT
+	}
+	return *p.WantedStandbys
+}
+
 func (p *TabletInfo) IsSetPrevEndRow() bool {
 	return p.PrevEndRow != nil
 }
@@ -1418,6 +3498,14 @@ func (p *TabletInfo) IsSetMajcFailure() bool {
 
 func (p *TabletInfo) IsSetReason() bool {
 	return p.Reason != nil
+}
+
+func (p *TabletInfo) IsSetCopies() bool {
+	return p.Copies != nil
+}
+
+func (p *TabletInfo) IsSetWantedStandbys() bool {
+	return p.WantedStandbys != nil
 }
 
 func (p *TabletInfo) Read(ctx context.Context, iprot thrift.TProtocol) error {
@@ -1614,6 +3702,26 @@ func (p *TabletInfo) Read(ctx context.Context, iprot thrift.TProtocol) error {
 					return err
 				}
 			}
+		case 19:
+			if fieldTypeId == thrift.LIST {
+				if err := p.ReadField19(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 20:
+			if fieldTypeId == thrift.I32 {
+				if err := p.ReadField20(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
 		default:
 			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
 				return err
@@ -1789,6 +3897,35 @@ func (p *TabletInfo) ReadField18(ctx context.Context, iprot thrift.TProtocol) er
 	return nil
 }
 
+func (p *TabletInfo) ReadField19(ctx context.Context, iprot thrift.TProtocol) error {
+	_, size, err := iprot.ReadListBegin(ctx)
+	if err != nil {
+		return thrift.PrependError("error reading list begin: ", err)
+	}
+	tSlice := make([]*TabletCopy, 0, size)
+	p.Copies = tSlice
+	for i := 0; i < size; i++ {
+		_elem11 := &TabletCopy{}
+		if err := _elem11.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem11), err)
+		}
+		p.Copies = append(p.Copies, _elem11)
+	}
+	if err := iprot.ReadListEnd(ctx); err != nil {
+		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *TabletInfo) ReadField20(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadI32(ctx); err != nil {
+		return thrift.PrependError("error reading field 20: ", err)
+	} else {
+		p.WantedStandbys = &v
+	}
+	return nil
+}
+
 func (p *TabletInfo) Write(ctx context.Context, oprot thrift.TProtocol) error {
 	if err := oprot.WriteStructBegin(ctx, "TabletInfo"); err != nil {
 		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
@@ -1846,6 +3983,12 @@ func (p *TabletInfo) Write(ctx context.Context, oprot thrift.TProtocol) error {
 			return err
 		}
 		if err := p.writeField18(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField19(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField20(ctx, oprot); err != nil {
 			return err
 		}
 	}
@@ -2102,6 +4245,44 @@ func (p *TabletInfo) writeField18(ctx context.Context, oprot thrift.TProtocol) (
 	return err
 }
 
+func (p *TabletInfo) writeField19(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetCopies() {
+		if err := oprot.WriteFieldBegin(ctx, "copies", thrift.LIST, 19); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 19:copies: ", p), err)
+		}
+		if err := oprot.WriteListBegin(ctx, thrift.STRUCT, len(p.Copies)); err != nil {
+			return thrift.PrependError("error writing list begin: ", err)
+		}
+		for _, v := range p.Copies {
+			if err := v.Write(ctx, oprot); err != nil {
+				return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", v), err)
+			}
+		}
+		if err := oprot.WriteListEnd(ctx); err != nil {
+			return thrift.PrependError("error writing list end: ", err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 19:copies: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletInfo) writeField20(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetWantedStandbys() {
+		if err := oprot.WriteFieldBegin(ctx, "wantedStandbys", thrift.I32, 20); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 20:wantedStandbys: ", p), err)
+		}
+		if err := oprot.WriteI32(ctx, int32(*p.WantedStandbys)); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T.wantedStandbys (20) field write error: ", p), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 20:wantedStandbys: ", p), err)
+		}
+	}
+	return err
+}
+
 func (p *TabletInfo) Equals(other *TabletInfo) bool {
 	if p == other {
 		return true
@@ -2164,6 +4345,23 @@ func (p *TabletInfo) Equals(other *TabletInfo) bool {
 			return false
 		}
 		if (*p.Reason) != (*other.Reason) {
+			return false
+		}
+	}
+	if len(p.Copies) != len(other.Copies) {
+		return false
+	}
+	for i, _tgt := range p.Copies {
+		_src12 := other.Copies[i]
+		if !_tgt.Equals(_src12) {
+			return false
+		}
+	}
+	if p.WantedStandbys != other.WantedStandbys {
+		if p.WantedStandbys == nil || other.WantedStandbys == nil {
+			return false
+		}
+		if (*p.WantedStandbys) != (*other.WantedStandbys) {
 			return false
 		}
 	}
@@ -2472,19 +4670,19 @@ func (p *Config) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
 	tMap := make(map[string]string, size)
 	p.Effective = tMap
 	for i := 0; i < size; i++ {
-		var _key5 string
+		var _key13 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_key5 = v
+			_key13 = v
 		}
-		var _val6 string
+		var _val14 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_val6 = v
+			_val14 = v
 		}
-		p.Effective[_key5] = _val6
+		p.Effective[_key13] = _val14
 	}
 	if err := iprot.ReadMapEnd(ctx); err != nil {
 		return thrift.PrependError("error reading map end: ", err)
@@ -2500,19 +4698,19 @@ func (p *Config) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
 	tMap := make(map[string]string, size)
 	p.Own = tMap
 	for i := 0; i < size; i++ {
-		var _key7 string
+		var _key15 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_key7 = v
+			_key15 = v
 		}
-		var _val8 string
+		var _val16 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_val8 = v
+			_val16 = v
 		}
-		p.Own[_key7] = _val8
+		p.Own[_key15] = _val16
 	}
 	if err := iprot.ReadMapEnd(ctx); err != nil {
 		return thrift.PrependError("error reading map end: ", err)
@@ -2599,8 +4797,8 @@ func (p *Config) Equals(other *Config) bool {
 		return false
 	}
 	for k, _tgt := range p.Effective {
-		_src9 := other.Effective[k]
-		if _tgt != _src9 {
+		_src17 := other.Effective[k]
+		if _tgt != _src17 {
 			return false
 		}
 	}
@@ -2608,8 +4806,8 @@ func (p *Config) Equals(other *Config) bool {
 		return false
 	}
 	for k, _tgt := range p.Own {
-		_src10 := other.Own[k]
-		if _tgt != _src10 {
+		_src18 := other.Own[k]
+		if _tgt != _src18 {
 			return false
 		}
 	}
@@ -3228,19 +5426,19 @@ func (p *TableStatus) ReadField11(ctx context.Context, iprot thrift.TProtocol) e
 	tMap := make(map[string]int32, size)
 	p.TabletStates = tMap
 	for i := 0; i < size; i++ {
-		var _key11 string
+		var _key19 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_key11 = v
+			_key19 = v
 		}
-		var _val12 int32
+		var _val20 int32
 		if v, err := iprot.ReadI32(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_val12 = v
+			_val20 = v
 		}
-		p.TabletStates[_key11] = _val12
+		p.TabletStates[_key19] = _val20
 	}
 	if err := iprot.ReadMapEnd(ctx); err != nil {
 		return thrift.PrependError("error reading map end: ", err)
@@ -3567,8 +5765,8 @@ func (p *TableStatus) Equals(other *TableStatus) bool {
 		return false
 	}
 	for k, _tgt := range p.TabletStates {
-		_src13 := other.TabletStates[k]
-		if _tgt != _src13 {
+		_src21 := other.TabletStates[k]
+		if _tgt != _src21 {
 			return false
 		}
 	}
@@ -3613,7 +5811,8 @@ func (p *TableStatus) Validate() error {
 // Attributes:
 //   - Kind: What fails: load, minc, settings (a dry run of them) or majc. In a cluster also server (one does
 //
-// not answer), waiting (no server has the tablets), log (another server's) or drain.
+// not answer), waiting (no server has the tablets), log (another server's), drain, copy (tablet
+// copies), standby (some are missing) or lag (some are behind).
 //   - Failure: With load, minc and majc, that of the tablet that has failed longest. Others have no times or attempts.
 //   - Tables: Sorted.
 //   - Tablets
@@ -3865,13 +6064,13 @@ func (p *Problem) ReadField3(ctx context.Context, iprot thrift.TProtocol) error 
 	tSlice := make([]string, 0, size)
 	p.Tables = tSlice
 	for i := 0; i < size; i++ {
-		var _elem14 string
+		var _elem22 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem14 = v
+			_elem22 = v
 		}
-		p.Tables = append(p.Tables, _elem14)
+		p.Tables = append(p.Tables, _elem22)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -3896,11 +6095,11 @@ func (p *Problem) ReadField5(ctx context.Context, iprot thrift.TProtocol) error 
 	tSlice := make([]*TabletInfo, 0, size)
 	p.Examples = tSlice
 	for i := 0; i < size; i++ {
-		_elem15 := &TabletInfo{}
-		if err := _elem15.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem15), err)
+		_elem23 := &TabletInfo{}
+		if err := _elem23.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem23), err)
 		}
-		p.Examples = append(p.Examples, _elem15)
+		p.Examples = append(p.Examples, _elem23)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -3952,19 +6151,19 @@ func (p *Problem) ReadField10(ctx context.Context, iprot thrift.TProtocol) error
 	tMap := make(map[string]string, size)
 	p.HeldWrites = tMap
 	for i := 0; i < size; i++ {
-		var _key16 string
+		var _key24 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_key16 = v
+			_key24 = v
 		}
-		var _val17 string
+		var _val25 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_val17 = v
+			_val25 = v
 		}
-		p.HeldWrites[_key16] = _val17
+		p.HeldWrites[_key24] = _val25
 	}
 	if err := iprot.ReadMapEnd(ctx); err != nil {
 		return thrift.PrependError("error reading map end: ", err)
@@ -3980,13 +6179,13 @@ func (p *Problem) ReadField11(ctx context.Context, iprot thrift.TProtocol) error
 	tSlice := make([]string, 0, size)
 	p.Servers = tSlice
 	for i := 0; i < size; i++ {
-		var _elem18 string
+		var _elem26 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem18 = v
+			_elem26 = v
 		}
-		p.Servers = append(p.Servers, _elem18)
+		p.Servers = append(p.Servers, _elem26)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -4238,8 +6437,8 @@ func (p *Problem) Equals(other *Problem) bool {
 		return false
 	}
 	for i, _tgt := range p.Tables {
-		_src19 := other.Tables[i]
-		if _tgt != _src19 {
+		_src27 := other.Tables[i]
+		if _tgt != _src27 {
 			return false
 		}
 	}
@@ -4250,8 +6449,8 @@ func (p *Problem) Equals(other *Problem) bool {
 		return false
 	}
 	for i, _tgt := range p.Examples {
-		_src20 := other.Examples[i]
-		if !_tgt.Equals(_src20) {
+		_src28 := other.Examples[i]
+		if !_tgt.Equals(_src28) {
 			return false
 		}
 	}
@@ -4271,8 +6470,8 @@ func (p *Problem) Equals(other *Problem) bool {
 		return false
 	}
 	for k, _tgt := range p.HeldWrites {
-		_src21 := other.HeldWrites[k]
-		if _tgt != _src21 {
+		_src29 := other.HeldWrites[k]
+		if _tgt != _src29 {
 			return false
 		}
 	}
@@ -4280,8 +6479,8 @@ func (p *Problem) Equals(other *Problem) bool {
 		return false
 	}
 	for i, _tgt := range p.Servers {
-		_src22 := other.Servers[i]
-		if _tgt != _src22 {
+		_src30 := other.Servers[i]
+		if _tgt != _src30 {
 			return false
 		}
 	}
@@ -6597,6 +8796,7 @@ func (p *Promotion) Validate() error {
 //   - QueuedMajcs
 //   - Compactions: The oldest first.
 //   - Servers: Present in a cluster.
+//   - Copies
 type ServerStatus struct {
 	InstanceId          string         `thrift:"instanceId,1" db:"instanceId" json:"instanceId"`
 	Server              string         `thrift:"server,2" db:"server" json:"server"`
@@ -6620,6 +8820,7 @@ type ServerStatus struct {
 	QueuedMajcs         int32          `thrift:"queuedMajcs,20" db:"queuedMajcs" json:"queuedMajcs"`
 	Compactions         []*Compaction  `thrift:"compactions,21" db:"compactions" json:"compactions"`
 	Servers             []*ServerInfo  `thrift:"servers,22" db:"servers" json:"servers,omitempty"`
+	Copies              *CopySummary   `thrift:"copies,23" db:"copies" json:"copies,omitempty"`
 }
 
 func NewServerStatus() *ServerStatus {
@@ -6721,12 +8922,25 @@ func (p *ServerStatus) GetServers() []*ServerInfo {
 	return p.Servers
 }
 
+var ServerStatus_Copies_DEFAULT *CopySummary
+
+func (p *ServerStatus) GetCopies() *CopySummary {
+	if !p.IsSetCopies() {
+		return ServerStatus_Copies_DEFAULT
+	}
+	return p.Copies
+}
+
 func (p *ServerStatus) IsSetLogFailure() bool {
 	return p.LogFailure != nil
 }
 
 func (p *ServerStatus) IsSetServers() bool {
 	return p.Servers != nil
+}
+
+func (p *ServerStatus) IsSetCopies() bool {
+	return p.Copies != nil
 }
 
 func (p *ServerStatus) Read(ctx context.Context, iprot thrift.TProtocol) error {
@@ -6963,6 +9177,16 @@ func (p *ServerStatus) Read(ctx context.Context, iprot thrift.TProtocol) error {
 					return err
 				}
 			}
+		case 23:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField23(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
 		default:
 			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
 				return err
@@ -7058,11 +9282,11 @@ func (p *ServerStatus) ReadField9(ctx context.Context, iprot thrift.TProtocol) e
 	tSlice := make([]*TableStatus, 0, size)
 	p.Tables = tSlice
 	for i := 0; i < size; i++ {
-		_elem23 := &TableStatus{}
-		if err := _elem23.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem23), err)
+		_elem31 := &TableStatus{}
+		if err := _elem31.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem31), err)
 		}
-		p.Tables = append(p.Tables, _elem23)
+		p.Tables = append(p.Tables, _elem31)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -7087,11 +9311,11 @@ func (p *ServerStatus) ReadField11(ctx context.Context, iprot thrift.TProtocol) 
 	tSlice := make([]*Problem, 0, size)
 	p.Problems = tSlice
 	for i := 0; i < size; i++ {
-		_elem24 := &Problem{}
-		if err := _elem24.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem24), err)
+		_elem32 := &Problem{}
+		if err := _elem32.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem32), err)
 		}
-		p.Problems = append(p.Problems, _elem24)
+		p.Problems = append(p.Problems, _elem32)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -7188,11 +9412,11 @@ func (p *ServerStatus) ReadField21(ctx context.Context, iprot thrift.TProtocol) 
 	tSlice := make([]*Compaction, 0, size)
 	p.Compactions = tSlice
 	for i := 0; i < size; i++ {
-		_elem25 := &Compaction{}
-		if err := _elem25.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem25), err)
+		_elem33 := &Compaction{}
+		if err := _elem33.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem33), err)
 		}
-		p.Compactions = append(p.Compactions, _elem25)
+		p.Compactions = append(p.Compactions, _elem33)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -7208,14 +9432,22 @@ func (p *ServerStatus) ReadField22(ctx context.Context, iprot thrift.TProtocol) 
 	tSlice := make([]*ServerInfo, 0, size)
 	p.Servers = tSlice
 	for i := 0; i < size; i++ {
-		_elem26 := &ServerInfo{}
-		if err := _elem26.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem26), err)
+		_elem34 := &ServerInfo{}
+		if err := _elem34.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem34), err)
 		}
-		p.Servers = append(p.Servers, _elem26)
+		p.Servers = append(p.Servers, _elem34)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
+	}
+	return nil
+}
+
+func (p *ServerStatus) ReadField23(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Copies = &CopySummary{}
+	if err := p.Copies.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Copies), err)
 	}
 	return nil
 }
@@ -7289,6 +9521,9 @@ func (p *ServerStatus) Write(ctx context.Context, oprot thrift.TProtocol) error 
 			return err
 		}
 		if err := p.writeField22(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField23(ctx, oprot); err != nil {
 			return err
 		}
 	}
@@ -7623,6 +9858,21 @@ func (p *ServerStatus) writeField22(ctx context.Context, oprot thrift.TProtocol)
 	return err
 }
 
+func (p *ServerStatus) writeField23(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetCopies() {
+		if err := oprot.WriteFieldBegin(ctx, "copies", thrift.STRUCT, 23); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 23:copies: ", p), err)
+		}
+		if err := p.Copies.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Copies), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 23:copies: ", p), err)
+		}
+	}
+	return err
+}
+
 func (p *ServerStatus) Equals(other *ServerStatus) bool {
 	if p == other {
 		return true
@@ -7657,8 +9907,8 @@ func (p *ServerStatus) Equals(other *ServerStatus) bool {
 		return false
 	}
 	for i, _tgt := range p.Tables {
-		_src27 := other.Tables[i]
-		if !_tgt.Equals(_src27) {
+		_src35 := other.Tables[i]
+		if !_tgt.Equals(_src35) {
 			return false
 		}
 	}
@@ -7669,8 +9919,8 @@ func (p *ServerStatus) Equals(other *ServerStatus) bool {
 		return false
 	}
 	for i, _tgt := range p.Problems {
-		_src28 := other.Problems[i]
-		if !_tgt.Equals(_src28) {
+		_src36 := other.Problems[i]
+		if !_tgt.Equals(_src36) {
 			return false
 		}
 	}
@@ -7710,8 +9960,8 @@ func (p *ServerStatus) Equals(other *ServerStatus) bool {
 		return false
 	}
 	for i, _tgt := range p.Compactions {
-		_src29 := other.Compactions[i]
-		if !_tgt.Equals(_src29) {
+		_src37 := other.Compactions[i]
+		if !_tgt.Equals(_src37) {
 			return false
 		}
 	}
@@ -7719,10 +9969,13 @@ func (p *ServerStatus) Equals(other *ServerStatus) bool {
 		return false
 	}
 	for i, _tgt := range p.Servers {
-		_src30 := other.Servers[i]
-		if !_tgt.Equals(_src30) {
+		_src38 := other.Servers[i]
+		if !_tgt.Equals(_src38) {
 			return false
 		}
+	}
+	if !p.Copies.Equals(other.Copies) {
+		return false
 	}
 	return true
 }
@@ -8130,11 +10383,11 @@ func (p *Backup) ReadField6(ctx context.Context, iprot thrift.TProtocol) error {
 	tSlice := make([]*BackupPiece, 0, size)
 	p.Pieces = tSlice
 	for i := 0; i < size; i++ {
-		_elem31 := &BackupPiece{}
-		if err := _elem31.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem31), err)
+		_elem39 := &BackupPiece{}
+		if err := _elem39.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem39), err)
 		}
-		p.Pieces = append(p.Pieces, _elem31)
+		p.Pieces = append(p.Pieces, _elem39)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -8150,13 +10403,13 @@ func (p *Backup) ReadField7(ctx context.Context, iprot thrift.TProtocol) error {
 	tSlice := make([]string, 0, size)
 	p.Warnings = tSlice
 	for i := 0; i < size; i++ {
-		var _elem32 string
+		var _elem40 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem32 = v
+			_elem40 = v
 		}
-		p.Warnings = append(p.Warnings, _elem32)
+		p.Warnings = append(p.Warnings, _elem40)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -8332,8 +10585,8 @@ func (p *Backup) Equals(other *Backup) bool {
 		return false
 	}
 	for i, _tgt := range p.Pieces {
-		_src33 := other.Pieces[i]
-		if !_tgt.Equals(_src33) {
+		_src41 := other.Pieces[i]
+		if !_tgt.Equals(_src41) {
 			return false
 		}
 	}
@@ -8341,8 +10594,8 @@ func (p *Backup) Equals(other *Backup) bool {
 		return false
 	}
 	for i, _tgt := range p.Warnings {
-		_src34 := other.Warnings[i]
-		if _tgt != _src34 {
+		_src42 := other.Warnings[i]
+		if _tgt != _src42 {
 			return false
 		}
 	}
@@ -8557,19 +10810,19 @@ func (p *ImportOptions) ReadField3(ctx context.Context, iprot thrift.TProtocol) 
 	tMap := make(map[string]string, size)
 	p.ToSet = tMap
 	for i := 0; i < size; i++ {
-		var _key35 string
+		var _key43 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_key35 = v
+			_key43 = v
 		}
-		var _val36 string
+		var _val44 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_val36 = v
+			_val44 = v
 		}
-		p.ToSet[_key35] = _val36
+		p.ToSet[_key43] = _val44
 	}
 	if err := iprot.ReadMapEnd(ctx); err != nil {
 		return thrift.PrependError("error reading map end: ", err)
@@ -8585,13 +10838,13 @@ func (p *ImportOptions) ReadField4(ctx context.Context, iprot thrift.TProtocol) 
 	tSlice := make([]string, 0, size)
 	p.ToUnset = tSlice
 	for i := 0; i < size; i++ {
-		var _elem37 string
+		var _elem45 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem37 = v
+			_elem45 = v
 		}
-		p.ToUnset = append(p.ToUnset, _elem37)
+		p.ToUnset = append(p.ToUnset, _elem45)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -8758,8 +11011,8 @@ func (p *ImportOptions) Equals(other *ImportOptions) bool {
 		return false
 	}
 	for k, _tgt := range p.ToSet {
-		_src38 := other.ToSet[k]
-		if _tgt != _src38 {
+		_src46 := other.ToSet[k]
+		if _tgt != _src46 {
 			return false
 		}
 	}
@@ -8767,8 +11020,8 @@ func (p *ImportOptions) Equals(other *ImportOptions) bool {
 		return false
 	}
 	for i, _tgt := range p.ToUnset {
-		_src39 := other.ToUnset[i]
-		if _tgt != _src39 {
+		_src47 := other.ToUnset[i]
+		if _tgt != _src47 {
 			return false
 		}
 	}
@@ -8995,13 +11248,13 @@ func (p *Transferred) ReadField6(ctx context.Context, iprot thrift.TProtocol) er
 	tSlice := make([]string, 0, size)
 	p.Warnings = tSlice
 	for i := 0; i < size; i++ {
-		var _elem40 string
+		var _elem48 string
 		if v, err := iprot.ReadString(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem40 = v
+			_elem48 = v
 		}
-		p.Warnings = append(p.Warnings, _elem40)
+		p.Warnings = append(p.Warnings, _elem48)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -9153,8 +11406,8 @@ func (p *Transferred) Equals(other *Transferred) bool {
 		return false
 	}
 	for i, _tgt := range p.Warnings {
-		_src41 := other.Warnings[i]
-		if _tgt != _src41 {
+		_src49 := other.Warnings[i]
+		if _tgt != _src49 {
 			return false
 		}
 	}
@@ -10502,7 +12755,8 @@ type TabletAdmin interface {
 	//  - Credential
 	//
 	Servers(ctx context.Context, credential []byte) (_r []*ServerInfo, _err error)
-	// Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions.
+	// Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions. A copy
+	// of private files takes as long as it makes progress, whatever waitMs is. Hanging up cancels it.
 	//
 	// Parameters:
 	//  - Credential
@@ -10520,6 +12774,13 @@ type TabletAdmin interface {
 	//  - Options
 	//
 	Drain(ctx context.Context, credential []byte, server string, options *DrainOptions) (_err error)
+	// Returns the copies of a table's tablets or, with "", of all. An embedded server has none.
+	//
+	// Parameters:
+	//  - Credential
+	//  - Table
+	//
+	Copies(ctx context.Context, credential []byte, table string) (_r *Copies, _err error)
 	// Gives tablets whose server is down to their standbys: those of a table or, with "", of all. It
 	// raises InvalidArgument if there is no such tablet. Each that is left has an error in its result.
 	//
@@ -10635,28 +12896,28 @@ func (p *TabletAdminClient) SetLastResponseMeta_(meta thrift.ResponseMeta) {
 //   - Credential
 //   - Table
 func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, table string) (_r []*TabletInfo, _err error) {
-	var _args42 TabletAdminTabletsArgs
-	_args42.Credential = credential
-	_args42.Table = table
-	var _result44 TabletAdminTabletsResult
-	_, _err = p.Client_().Call(ctx, "tablets", &_args42, &_result44)
+	var _args50 TabletAdminTabletsArgs
+	_args50.Credential = credential
+	_args50.Table = table
+	var _result52 TabletAdminTabletsResult
+	_, _err = p.Client_().Call(ctx, "tablets", &_args50, &_result52)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result44.Refused != nil:
-		return _r, _result44.Refused
-	case _result44.NotFound != nil:
-		return _r, _result44.NotFound
-	case _result44.Denied != nil:
-		return _r, _result44.Denied
-	case _result44.InvalidArgument != nil:
-		return _r, _result44.InvalidArgument
-	case _result44.Unavailable != nil:
-		return _r, _result44.Unavailable
+	case _result52.Refused != nil:
+		return _r, _result52.Refused
+	case _result52.NotFound != nil:
+		return _r, _result52.NotFound
+	case _result52.Denied != nil:
+		return _r, _result52.Denied
+	case _result52.InvalidArgument != nil:
+		return _r, _result52.InvalidArgument
+	case _result52.Unavailable != nil:
+		return _r, _result52.Unavailable
 	}
 
-	return _result44.GetSuccess(), nil
+	return _result52.GetSuccess(), nil
 }
 
 // Writes tablets' memtables to files.
@@ -10666,26 +12927,26 @@ func (p *TabletAdminClient) Tablets(ctx context.Context, credential []byte, tabl
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args45 TabletAdminFlushArgs
-	_args45.Credential = credential
-	_args45.Table = table
-	_args45.Options = options
-	var _result47 TabletAdminFlushResult
-	_, _err = p.Client_().Call(ctx, "flush", &_args45, &_result47)
+	var _args53 TabletAdminFlushArgs
+	_args53.Credential = credential
+	_args53.Table = table
+	_args53.Options = options
+	var _result55 TabletAdminFlushResult
+	_, _err = p.Client_().Call(ctx, "flush", &_args53, &_result55)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result47.Refused != nil:
-		return _result47.Refused
-	case _result47.NotFound != nil:
-		return _result47.NotFound
-	case _result47.Denied != nil:
-		return _result47.Denied
-	case _result47.InvalidArgument != nil:
-		return _result47.InvalidArgument
-	case _result47.Unavailable != nil:
-		return _result47.Unavailable
+	case _result55.Refused != nil:
+		return _result55.Refused
+	case _result55.NotFound != nil:
+		return _result55.NotFound
+	case _result55.Denied != nil:
+		return _result55.Denied
+	case _result55.InvalidArgument != nil:
+		return _result55.InvalidArgument
+	case _result55.Unavailable != nil:
+		return _result55.Unavailable
 	}
 
 	return nil
@@ -10698,26 +12959,26 @@ func (p *TabletAdminClient) Flush(ctx context.Context, credential []byte, table 
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args48 TabletAdminUnloadArgs
-	_args48.Credential = credential
-	_args48.Table = table
-	_args48.Options = options
-	var _result50 TabletAdminUnloadResult
-	_, _err = p.Client_().Call(ctx, "unload", &_args48, &_result50)
+	var _args56 TabletAdminUnloadArgs
+	_args56.Credential = credential
+	_args56.Table = table
+	_args56.Options = options
+	var _result58 TabletAdminUnloadResult
+	_, _err = p.Client_().Call(ctx, "unload", &_args56, &_result58)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result50.Refused != nil:
-		return _result50.Refused
-	case _result50.NotFound != nil:
-		return _result50.NotFound
-	case _result50.Denied != nil:
-		return _result50.Denied
-	case _result50.InvalidArgument != nil:
-		return _result50.InvalidArgument
-	case _result50.Unavailable != nil:
-		return _result50.Unavailable
+	case _result58.Refused != nil:
+		return _result58.Refused
+	case _result58.NotFound != nil:
+		return _result58.NotFound
+	case _result58.Denied != nil:
+		return _result58.Denied
+	case _result58.InvalidArgument != nil:
+		return _result58.InvalidArgument
+	case _result58.Unavailable != nil:
+		return _result58.Unavailable
 	}
 
 	return nil
@@ -10730,26 +12991,26 @@ func (p *TabletAdminClient) Unload(ctx context.Context, credential []byte, table
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table string, options *TabletOptions) (_err error) {
-	var _args51 TabletAdminLoadArgs
-	_args51.Credential = credential
-	_args51.Table = table
-	_args51.Options = options
-	var _result53 TabletAdminLoadResult
-	_, _err = p.Client_().Call(ctx, "load", &_args51, &_result53)
+	var _args59 TabletAdminLoadArgs
+	_args59.Credential = credential
+	_args59.Table = table
+	_args59.Options = options
+	var _result61 TabletAdminLoadResult
+	_, _err = p.Client_().Call(ctx, "load", &_args59, &_result61)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result53.Refused != nil:
-		return _result53.Refused
-	case _result53.NotFound != nil:
-		return _result53.NotFound
-	case _result53.Denied != nil:
-		return _result53.Denied
-	case _result53.InvalidArgument != nil:
-		return _result53.InvalidArgument
-	case _result53.Unavailable != nil:
-		return _result53.Unavailable
+	case _result61.Refused != nil:
+		return _result61.Refused
+	case _result61.NotFound != nil:
+		return _result61.NotFound
+	case _result61.Denied != nil:
+		return _result61.Denied
+	case _result61.InvalidArgument != nil:
+		return _result61.InvalidArgument
+	case _result61.Unavailable != nil:
+		return _result61.Unavailable
 	}
 
 	return nil
@@ -10763,27 +13024,27 @@ func (p *TabletAdminClient) Load(ctx context.Context, credential []byte, table s
 //   - Rows
 //   - WaitMs
 func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table string, rows [][]byte, waitMs int64) (_err error) {
-	var _args54 TabletAdminSplitArgs
-	_args54.Credential = credential
-	_args54.Table = table
-	_args54.Rows = rows
-	_args54.WaitMs = waitMs
-	var _result56 TabletAdminSplitResult
-	_, _err = p.Client_().Call(ctx, "split", &_args54, &_result56)
+	var _args62 TabletAdminSplitArgs
+	_args62.Credential = credential
+	_args62.Table = table
+	_args62.Rows = rows
+	_args62.WaitMs = waitMs
+	var _result64 TabletAdminSplitResult
+	_, _err = p.Client_().Call(ctx, "split", &_args62, &_result64)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result56.Refused != nil:
-		return _result56.Refused
-	case _result56.NotFound != nil:
-		return _result56.NotFound
-	case _result56.Denied != nil:
-		return _result56.Denied
-	case _result56.InvalidArgument != nil:
-		return _result56.InvalidArgument
-	case _result56.Unavailable != nil:
-		return _result56.Unavailable
+	case _result64.Refused != nil:
+		return _result64.Refused
+	case _result64.NotFound != nil:
+		return _result64.NotFound
+	case _result64.Denied != nil:
+		return _result64.Denied
+	case _result64.InvalidArgument != nil:
+		return _result64.InvalidArgument
+	case _result64.Unavailable != nil:
+		return _result64.Unavailable
 	}
 
 	return nil
@@ -10796,26 +13057,26 @@ func (p *TabletAdminClient) Split(ctx context.Context, credential []byte, table 
 //   - Scope
 //   - Change
 func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte, scope *ConfigScope, change *ConfigChange) (_err error) {
-	var _args57 TabletAdminUpdateConfigArgs
-	_args57.Credential = credential
-	_args57.Scope = scope
-	_args57.Change = change
-	var _result59 TabletAdminUpdateConfigResult
-	_, _err = p.Client_().Call(ctx, "updateConfig", &_args57, &_result59)
+	var _args65 TabletAdminUpdateConfigArgs
+	_args65.Credential = credential
+	_args65.Scope = scope
+	_args65.Change = change
+	var _result67 TabletAdminUpdateConfigResult
+	_, _err = p.Client_().Call(ctx, "updateConfig", &_args65, &_result67)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result59.Refused != nil:
-		return _result59.Refused
-	case _result59.NotFound != nil:
-		return _result59.NotFound
-	case _result59.Denied != nil:
-		return _result59.Denied
-	case _result59.InvalidArgument != nil:
-		return _result59.InvalidArgument
-	case _result59.Unavailable != nil:
-		return _result59.Unavailable
+	case _result67.Refused != nil:
+		return _result67.Refused
+	case _result67.NotFound != nil:
+		return _result67.NotFound
+	case _result67.Denied != nil:
+		return _result67.Denied
+	case _result67.InvalidArgument != nil:
+		return _result67.InvalidArgument
+	case _result67.Unavailable != nil:
+		return _result67.Unavailable
 	}
 
 	return nil
@@ -10827,29 +13088,29 @@ func (p *TabletAdminClient) UpdateConfig(ctx context.Context, credential []byte,
 //   - Credential
 //   - Scope
 func (p *TabletAdminClient) GetConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r *Config, _err error) {
-	var _args60 TabletAdminGetConfigArgs
-	_args60.Credential = credential
-	_args60.Scope = scope
-	var _result62 TabletAdminGetConfigResult
-	_, _err = p.Client_().Call(ctx, "getConfig", &_args60, &_result62)
+	var _args68 TabletAdminGetConfigArgs
+	_args68.Credential = credential
+	_args68.Scope = scope
+	var _result70 TabletAdminGetConfigResult
+	_, _err = p.Client_().Call(ctx, "getConfig", &_args68, &_result70)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result62.Refused != nil:
-		return _r, _result62.Refused
-	case _result62.NotFound != nil:
-		return _r, _result62.NotFound
-	case _result62.Denied != nil:
-		return _r, _result62.Denied
-	case _result62.InvalidArgument != nil:
-		return _r, _result62.InvalidArgument
-	case _result62.Unavailable != nil:
-		return _r, _result62.Unavailable
+	case _result70.Refused != nil:
+		return _r, _result70.Refused
+	case _result70.NotFound != nil:
+		return _r, _result70.NotFound
+	case _result70.Denied != nil:
+		return _r, _result70.Denied
+	case _result70.InvalidArgument != nil:
+		return _r, _result70.InvalidArgument
+	case _result70.Unavailable != nil:
+		return _r, _result70.Unavailable
 	}
 
-	if _ret63 := _result62.GetSuccess(); _ret63 != nil {
-		return _ret63, nil
+	if _ret71 := _result70.GetSuccess(); _ret71 != nil {
+		return _ret71, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "getConfig failed: unknown result")
 }
@@ -10860,28 +13121,28 @@ func (p *TabletAdminClient) GetConfig(ctx context.Context, credential []byte, sc
 //   - Credential
 //   - Scope
 func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, scope *ConfigScope) (_r []*ConfigProblem, _err error) {
-	var _args64 TabletAdminCheckConfigArgs
-	_args64.Credential = credential
-	_args64.Scope = scope
-	var _result66 TabletAdminCheckConfigResult
-	_, _err = p.Client_().Call(ctx, "checkConfig", &_args64, &_result66)
+	var _args72 TabletAdminCheckConfigArgs
+	_args72.Credential = credential
+	_args72.Scope = scope
+	var _result74 TabletAdminCheckConfigResult
+	_, _err = p.Client_().Call(ctx, "checkConfig", &_args72, &_result74)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result66.Refused != nil:
-		return _r, _result66.Refused
-	case _result66.NotFound != nil:
-		return _r, _result66.NotFound
-	case _result66.Denied != nil:
-		return _r, _result66.Denied
-	case _result66.InvalidArgument != nil:
-		return _r, _result66.InvalidArgument
-	case _result66.Unavailable != nil:
-		return _r, _result66.Unavailable
+	case _result74.Refused != nil:
+		return _r, _result74.Refused
+	case _result74.NotFound != nil:
+		return _r, _result74.NotFound
+	case _result74.Denied != nil:
+		return _r, _result74.Denied
+	case _result74.InvalidArgument != nil:
+		return _r, _result74.InvalidArgument
+	case _result74.Unavailable != nil:
+		return _r, _result74.Unavailable
 	}
 
-	return _result66.GetSuccess(), nil
+	return _result74.GetSuccess(), nil
 }
 
 // Returns what is wrong, and the totals of the servers and their tables.
@@ -10889,28 +13150,28 @@ func (p *TabletAdminClient) CheckConfig(ctx context.Context, credential []byte, 
 // Parameters:
 //   - Credential
 func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *ServerStatus, _err error) {
-	var _args67 TabletAdminStatusArgs
-	_args67.Credential = credential
-	var _result69 TabletAdminStatusResult
-	_, _err = p.Client_().Call(ctx, "status", &_args67, &_result69)
+	var _args75 TabletAdminStatusArgs
+	_args75.Credential = credential
+	var _result77 TabletAdminStatusResult
+	_, _err = p.Client_().Call(ctx, "status", &_args75, &_result77)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result69.Refused != nil:
-		return _r, _result69.Refused
-	case _result69.NotFound != nil:
-		return _r, _result69.NotFound
-	case _result69.Denied != nil:
-		return _r, _result69.Denied
-	case _result69.InvalidArgument != nil:
-		return _r, _result69.InvalidArgument
-	case _result69.Unavailable != nil:
-		return _r, _result69.Unavailable
+	case _result77.Refused != nil:
+		return _r, _result77.Refused
+	case _result77.NotFound != nil:
+		return _r, _result77.NotFound
+	case _result77.Denied != nil:
+		return _r, _result77.Denied
+	case _result77.InvalidArgument != nil:
+		return _r, _result77.InvalidArgument
+	case _result77.Unavailable != nil:
+		return _r, _result77.Unavailable
 	}
 
-	if _ret70 := _result69.GetSuccess(); _ret70 != nil {
-		return _ret70, nil
+	if _ret78 := _result77.GetSuccess(); _ret78 != nil {
+		return _ret78, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "status failed: unknown result")
 }
@@ -10920,30 +13181,31 @@ func (p *TabletAdminClient) Status(ctx context.Context, credential []byte) (_r *
 // Parameters:
 //   - Credential
 func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r []*ServerInfo, _err error) {
-	var _args71 TabletAdminServersArgs
-	_args71.Credential = credential
-	var _result73 TabletAdminServersResult
-	_, _err = p.Client_().Call(ctx, "servers", &_args71, &_result73)
+	var _args79 TabletAdminServersArgs
+	_args79.Credential = credential
+	var _result81 TabletAdminServersResult
+	_, _err = p.Client_().Call(ctx, "servers", &_args79, &_result81)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result73.Refused != nil:
-		return _r, _result73.Refused
-	case _result73.NotFound != nil:
-		return _r, _result73.NotFound
-	case _result73.Denied != nil:
-		return _r, _result73.Denied
-	case _result73.InvalidArgument != nil:
-		return _r, _result73.InvalidArgument
-	case _result73.Unavailable != nil:
-		return _r, _result73.Unavailable
+	case _result81.Refused != nil:
+		return _r, _result81.Refused
+	case _result81.NotFound != nil:
+		return _r, _result81.NotFound
+	case _result81.Denied != nil:
+		return _r, _result81.Denied
+	case _result81.InvalidArgument != nil:
+		return _r, _result81.InvalidArgument
+	case _result81.Unavailable != nil:
+		return _r, _result81.Unavailable
 	}
 
-	return _result73.GetSuccess(), nil
+	return _result81.GetSuccess(), nil
 }
 
-// Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions.
+// Moves the tablet that holds a row to the server at an address. waitMs is as in TabletOptions. A copy
+// of private files takes as long as it makes progress, whatever waitMs is. Hanging up cancels it.
 //
 // Parameters:
 //   - Credential
@@ -10952,28 +13214,28 @@ func (p *TabletAdminClient) Servers(ctx context.Context, credential []byte) (_r 
 //   - Server
 //   - WaitMs
 func (p *TabletAdminClient) Move(ctx context.Context, credential []byte, table string, row []byte, server string, waitMs int64) (_err error) {
-	var _args74 TabletAdminMoveArgs
-	_args74.Credential = credential
-	_args74.Table = table
-	_args74.Row = row
-	_args74.Server = server
-	_args74.WaitMs = waitMs
-	var _result76 TabletAdminMoveResult
-	_, _err = p.Client_().Call(ctx, "move", &_args74, &_result76)
+	var _args82 TabletAdminMoveArgs
+	_args82.Credential = credential
+	_args82.Table = table
+	_args82.Row = row
+	_args82.Server = server
+	_args82.WaitMs = waitMs
+	var _result84 TabletAdminMoveResult
+	_, _err = p.Client_().Call(ctx, "move", &_args82, &_result84)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result76.Refused != nil:
-		return _result76.Refused
-	case _result76.NotFound != nil:
-		return _result76.NotFound
-	case _result76.Denied != nil:
-		return _result76.Denied
-	case _result76.InvalidArgument != nil:
-		return _result76.InvalidArgument
-	case _result76.Unavailable != nil:
-		return _result76.Unavailable
+	case _result84.Refused != nil:
+		return _result84.Refused
+	case _result84.NotFound != nil:
+		return _result84.NotFound
+	case _result84.Denied != nil:
+		return _result84.Denied
+	case _result84.InvalidArgument != nil:
+		return _result84.InvalidArgument
+	case _result84.Unavailable != nil:
+		return _result84.Unavailable
 	}
 
 	return nil
@@ -10986,29 +13248,62 @@ func (p *TabletAdminClient) Move(ctx context.Context, credential []byte, table s
 //   - Server
 //   - Options
 func (p *TabletAdminClient) Drain(ctx context.Context, credential []byte, server string, options *DrainOptions) (_err error) {
-	var _args77 TabletAdminDrainArgs
-	_args77.Credential = credential
-	_args77.Server = server
-	_args77.Options = options
-	var _result79 TabletAdminDrainResult
-	_, _err = p.Client_().Call(ctx, "drain", &_args77, &_result79)
+	var _args85 TabletAdminDrainArgs
+	_args85.Credential = credential
+	_args85.Server = server
+	_args85.Options = options
+	var _result87 TabletAdminDrainResult
+	_, _err = p.Client_().Call(ctx, "drain", &_args85, &_result87)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result79.Refused != nil:
-		return _result79.Refused
-	case _result79.NotFound != nil:
-		return _result79.NotFound
-	case _result79.Denied != nil:
-		return _result79.Denied
-	case _result79.InvalidArgument != nil:
-		return _result79.InvalidArgument
-	case _result79.Unavailable != nil:
-		return _result79.Unavailable
+	case _result87.Refused != nil:
+		return _result87.Refused
+	case _result87.NotFound != nil:
+		return _result87.NotFound
+	case _result87.Denied != nil:
+		return _result87.Denied
+	case _result87.InvalidArgument != nil:
+		return _result87.InvalidArgument
+	case _result87.Unavailable != nil:
+		return _result87.Unavailable
 	}
 
 	return nil
+}
+
+// Returns the copies of a table's tablets or, with "", of all. An embedded server has none.
+//
+// Parameters:
+//   - Credential
+//   - Table
+func (p *TabletAdminClient) Copies(ctx context.Context, credential []byte, table string) (_r *Copies, _err error) {
+	var _args88 TabletAdminCopiesArgs
+	_args88.Credential = credential
+	_args88.Table = table
+	var _result90 TabletAdminCopiesResult
+	_, _err = p.Client_().Call(ctx, "copies", &_args88, &_result90)
+	if _err != nil {
+		return
+	}
+	switch {
+	case _result90.Refused != nil:
+		return _r, _result90.Refused
+	case _result90.NotFound != nil:
+		return _r, _result90.NotFound
+	case _result90.Denied != nil:
+		return _r, _result90.Denied
+	case _result90.InvalidArgument != nil:
+		return _r, _result90.InvalidArgument
+	case _result90.Unavailable != nil:
+		return _r, _result90.Unavailable
+	}
+
+	if _ret91 := _result90.GetSuccess(); _ret91 != nil {
+		return _ret91, nil
+	}
+	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "copies failed: unknown result")
 }
 
 // Gives tablets whose server is down to their standbys: those of a table or, with "", of all. It
@@ -11019,29 +13314,29 @@ func (p *TabletAdminClient) Drain(ctx context.Context, credential []byte, server
 //   - Table
 //   - Options
 func (p *TabletAdminClient) Promote(ctx context.Context, credential []byte, table string, options *PromoteOptions) (_r []*Promotion, _err error) {
-	var _args80 TabletAdminPromoteArgs
-	_args80.Credential = credential
-	_args80.Table = table
-	_args80.Options = options
-	var _result82 TabletAdminPromoteResult
-	_, _err = p.Client_().Call(ctx, "promote", &_args80, &_result82)
+	var _args92 TabletAdminPromoteArgs
+	_args92.Credential = credential
+	_args92.Table = table
+	_args92.Options = options
+	var _result94 TabletAdminPromoteResult
+	_, _err = p.Client_().Call(ctx, "promote", &_args92, &_result94)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result82.Refused != nil:
-		return _r, _result82.Refused
-	case _result82.NotFound != nil:
-		return _r, _result82.NotFound
-	case _result82.Denied != nil:
-		return _r, _result82.Denied
-	case _result82.InvalidArgument != nil:
-		return _r, _result82.InvalidArgument
-	case _result82.Unavailable != nil:
-		return _r, _result82.Unavailable
+	case _result94.Refused != nil:
+		return _r, _result94.Refused
+	case _result94.NotFound != nil:
+		return _r, _result94.NotFound
+	case _result94.Denied != nil:
+		return _r, _result94.Denied
+	case _result94.InvalidArgument != nil:
+		return _r, _result94.InvalidArgument
+	case _result94.Unavailable != nil:
+		return _r, _result94.Unavailable
 	}
 
-	return _result82.GetSuccess(), nil
+	return _result94.GetSuccess(), nil
 }
 
 // Imports a directory within this server's general.import.dirs, wholly or not at all. An export makes
@@ -11053,31 +13348,31 @@ func (p *TabletAdminClient) Promote(ctx context.Context, credential []byte, tabl
 //   - Directory
 //   - Options
 func (p *TabletAdminClient) ImportFiles(ctx context.Context, credential []byte, table string, directory string, options *ImportOptions) (_r *Transferred, _err error) {
-	var _args83 TabletAdminImportFilesArgs
-	_args83.Credential = credential
-	_args83.Table = table
-	_args83.Directory = directory
-	_args83.Options = options
-	var _result85 TabletAdminImportFilesResult
-	_, _err = p.Client_().Call(ctx, "importFiles", &_args83, &_result85)
+	var _args95 TabletAdminImportFilesArgs
+	_args95.Credential = credential
+	_args95.Table = table
+	_args95.Directory = directory
+	_args95.Options = options
+	var _result97 TabletAdminImportFilesResult
+	_, _err = p.Client_().Call(ctx, "importFiles", &_args95, &_result97)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result85.Refused != nil:
-		return _r, _result85.Refused
-	case _result85.NotFound != nil:
-		return _r, _result85.NotFound
-	case _result85.Denied != nil:
-		return _r, _result85.Denied
-	case _result85.InvalidArgument != nil:
-		return _r, _result85.InvalidArgument
-	case _result85.Unavailable != nil:
-		return _r, _result85.Unavailable
+	case _result97.Refused != nil:
+		return _r, _result97.Refused
+	case _result97.NotFound != nil:
+		return _r, _result97.NotFound
+	case _result97.Denied != nil:
+		return _r, _result97.Denied
+	case _result97.InvalidArgument != nil:
+		return _r, _result97.InvalidArgument
+	case _result97.Unavailable != nil:
+		return _r, _result97.Unavailable
 	}
 
-	if _ret86 := _result85.GetSuccess(); _ret86 != nil {
-		return _ret86, nil
+	if _ret98 := _result97.GetSuccess(); _ret98 != nil {
+		return _ret98, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "importFiles failed: unknown result")
 }
@@ -11090,31 +13385,31 @@ func (p *TabletAdminClient) ImportFiles(ctx context.Context, credential []byte, 
 //   - Directory
 //   - WaitMs
 func (p *TabletAdminClient) ExportFiles(ctx context.Context, credential []byte, table string, directory string, waitMs int64) (_r *Transferred, _err error) {
-	var _args87 TabletAdminExportFilesArgs
-	_args87.Credential = credential
-	_args87.Table = table
-	_args87.Directory = directory
-	_args87.WaitMs = waitMs
-	var _result89 TabletAdminExportFilesResult
-	_, _err = p.Client_().Call(ctx, "exportFiles", &_args87, &_result89)
+	var _args99 TabletAdminExportFilesArgs
+	_args99.Credential = credential
+	_args99.Table = table
+	_args99.Directory = directory
+	_args99.WaitMs = waitMs
+	var _result101 TabletAdminExportFilesResult
+	_, _err = p.Client_().Call(ctx, "exportFiles", &_args99, &_result101)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result89.Refused != nil:
-		return _r, _result89.Refused
-	case _result89.NotFound != nil:
-		return _r, _result89.NotFound
-	case _result89.Denied != nil:
-		return _r, _result89.Denied
-	case _result89.InvalidArgument != nil:
-		return _r, _result89.InvalidArgument
-	case _result89.Unavailable != nil:
-		return _r, _result89.Unavailable
+	case _result101.Refused != nil:
+		return _r, _result101.Refused
+	case _result101.NotFound != nil:
+		return _r, _result101.NotFound
+	case _result101.Denied != nil:
+		return _r, _result101.Denied
+	case _result101.InvalidArgument != nil:
+		return _r, _result101.InvalidArgument
+	case _result101.Unavailable != nil:
+		return _r, _result101.Unavailable
 	}
 
-	if _ret90 := _result89.GetSuccess(); _ret90 != nil {
-		return _ret90, nil
+	if _ret102 := _result101.GetSuccess(); _ret102 != nil {
+		return _ret102, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "exportFiles failed: unknown result")
 }
@@ -11124,27 +13419,27 @@ func (p *TabletAdminClient) ExportFiles(ctx context.Context, credential []byte, 
 // Parameters:
 //   - Credential
 func (p *TabletAdminClient) Transfers(ctx context.Context, credential []byte) (_r []*Transfer, _err error) {
-	var _args91 TabletAdminTransfersArgs
-	_args91.Credential = credential
-	var _result93 TabletAdminTransfersResult
-	_, _err = p.Client_().Call(ctx, "transfers", &_args91, &_result93)
+	var _args103 TabletAdminTransfersArgs
+	_args103.Credential = credential
+	var _result105 TabletAdminTransfersResult
+	_, _err = p.Client_().Call(ctx, "transfers", &_args103, &_result105)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result93.Refused != nil:
-		return _r, _result93.Refused
-	case _result93.NotFound != nil:
-		return _r, _result93.NotFound
-	case _result93.Denied != nil:
-		return _r, _result93.Denied
-	case _result93.InvalidArgument != nil:
-		return _r, _result93.InvalidArgument
-	case _result93.Unavailable != nil:
-		return _r, _result93.Unavailable
+	case _result105.Refused != nil:
+		return _r, _result105.Refused
+	case _result105.NotFound != nil:
+		return _r, _result105.NotFound
+	case _result105.Denied != nil:
+		return _r, _result105.Denied
+	case _result105.InvalidArgument != nil:
+		return _r, _result105.InvalidArgument
+	case _result105.Unavailable != nil:
+		return _r, _result105.Unavailable
 	}
 
-	return _result93.GetSuccess(), nil
+	return _result105.GetSuccess(), nil
 }
 
 // Pins the instance as it is now. It needs no flush, and holds no write back.
@@ -11152,28 +13447,28 @@ func (p *TabletAdminClient) Transfers(ctx context.Context, credential []byte) (_
 // Parameters:
 //   - Credential
 func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) (_r *Backup, _err error) {
-	var _args94 TabletAdminBeginBackupArgs
-	_args94.Credential = credential
-	var _result96 TabletAdminBeginBackupResult
-	_, _err = p.Client_().Call(ctx, "beginBackup", &_args94, &_result96)
+	var _args106 TabletAdminBeginBackupArgs
+	_args106.Credential = credential
+	var _result108 TabletAdminBeginBackupResult
+	_, _err = p.Client_().Call(ctx, "beginBackup", &_args106, &_result108)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result96.Refused != nil:
-		return _r, _result96.Refused
-	case _result96.NotFound != nil:
-		return _r, _result96.NotFound
-	case _result96.Denied != nil:
-		return _r, _result96.Denied
-	case _result96.InvalidArgument != nil:
-		return _r, _result96.InvalidArgument
-	case _result96.Unavailable != nil:
-		return _r, _result96.Unavailable
+	case _result108.Refused != nil:
+		return _r, _result108.Refused
+	case _result108.NotFound != nil:
+		return _r, _result108.NotFound
+	case _result108.Denied != nil:
+		return _r, _result108.Denied
+	case _result108.InvalidArgument != nil:
+		return _r, _result108.InvalidArgument
+	case _result108.Unavailable != nil:
+		return _r, _result108.Unavailable
 	}
 
-	if _ret97 := _result96.GetSuccess(); _ret97 != nil {
-		return _ret97, nil
+	if _ret109 := _result108.GetSuccess(); _ret109 != nil {
+		return _ret109, nil
 	}
 	return nil, thrift.NewTApplicationException(thrift.MISSING_RESULT, "beginBackup failed: unknown result")
 }
@@ -11185,29 +13480,29 @@ func (p *TabletAdminClient) BeginBackup(ctx context.Context, credential []byte) 
 //   - Backup
 //   - Piece
 func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential []byte, backup string, piece string) (_r []byte, _err error) {
-	var _args98 TabletAdminChecksumBackupPieceArgs
-	_args98.Credential = credential
-	_args98.Backup = backup
-	_args98.Piece = piece
-	var _result100 TabletAdminChecksumBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args98, &_result100)
+	var _args110 TabletAdminChecksumBackupPieceArgs
+	_args110.Credential = credential
+	_args110.Backup = backup
+	_args110.Piece = piece
+	var _result112 TabletAdminChecksumBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "checksumBackupPiece", &_args110, &_result112)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result100.Refused != nil:
-		return _r, _result100.Refused
-	case _result100.NotFound != nil:
-		return _r, _result100.NotFound
-	case _result100.Denied != nil:
-		return _r, _result100.Denied
-	case _result100.InvalidArgument != nil:
-		return _r, _result100.InvalidArgument
-	case _result100.Unavailable != nil:
-		return _r, _result100.Unavailable
+	case _result112.Refused != nil:
+		return _r, _result112.Refused
+	case _result112.NotFound != nil:
+		return _r, _result112.NotFound
+	case _result112.Denied != nil:
+		return _r, _result112.Denied
+	case _result112.InvalidArgument != nil:
+		return _r, _result112.InvalidArgument
+	case _result112.Unavailable != nil:
+		return _r, _result112.Unavailable
 	}
 
-	return _result100.GetSuccess(), nil
+	return _result112.GetSuccess(), nil
 }
 
 // Returns length bytes of a piece, at most 4 MiB, or fewer at its end.
@@ -11219,31 +13514,31 @@ func (p *TabletAdminClient) ChecksumBackupPiece(ctx context.Context, credential 
 //   - Offset
 //   - Length
 func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []byte, backup string, piece string, offset int64, length int32) (_r []byte, _err error) {
-	var _args101 TabletAdminReadBackupPieceArgs
-	_args101.Credential = credential
-	_args101.Backup = backup
-	_args101.Piece = piece
-	_args101.Offset = offset
-	_args101.Length = length
-	var _result103 TabletAdminReadBackupPieceResult
-	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args101, &_result103)
+	var _args113 TabletAdminReadBackupPieceArgs
+	_args113.Credential = credential
+	_args113.Backup = backup
+	_args113.Piece = piece
+	_args113.Offset = offset
+	_args113.Length = length
+	var _result115 TabletAdminReadBackupPieceResult
+	_, _err = p.Client_().Call(ctx, "readBackupPiece", &_args113, &_result115)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result103.Refused != nil:
-		return _r, _result103.Refused
-	case _result103.NotFound != nil:
-		return _r, _result103.NotFound
-	case _result103.Denied != nil:
-		return _r, _result103.Denied
-	case _result103.InvalidArgument != nil:
-		return _r, _result103.InvalidArgument
-	case _result103.Unavailable != nil:
-		return _r, _result103.Unavailable
+	case _result115.Refused != nil:
+		return _r, _result115.Refused
+	case _result115.NotFound != nil:
+		return _r, _result115.NotFound
+	case _result115.Denied != nil:
+		return _r, _result115.Denied
+	case _result115.InvalidArgument != nil:
+		return _r, _result115.InvalidArgument
+	case _result115.Unavailable != nil:
+		return _r, _result115.Unavailable
 	}
 
-	return _result103.GetSuccess(), nil
+	return _result115.GetSuccess(), nil
 }
 
 // Gives up the pieces under wal/, so that the server can free their space.
@@ -11252,25 +13547,25 @@ func (p *TabletAdminClient) ReadBackupPiece(ctx context.Context, credential []by
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args104 TabletAdminReleaseBackupLogsArgs
-	_args104.Credential = credential
-	_args104.Backup = backup
-	var _result106 TabletAdminReleaseBackupLogsResult
-	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args104, &_result106)
+	var _args116 TabletAdminReleaseBackupLogsArgs
+	_args116.Credential = credential
+	_args116.Backup = backup
+	var _result118 TabletAdminReleaseBackupLogsResult
+	_, _err = p.Client_().Call(ctx, "releaseBackupLogs", &_args116, &_result118)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result106.Refused != nil:
-		return _result106.Refused
-	case _result106.NotFound != nil:
-		return _result106.NotFound
-	case _result106.Denied != nil:
-		return _result106.Denied
-	case _result106.InvalidArgument != nil:
-		return _result106.InvalidArgument
-	case _result106.Unavailable != nil:
-		return _result106.Unavailable
+	case _result118.Refused != nil:
+		return _result118.Refused
+	case _result118.NotFound != nil:
+		return _result118.NotFound
+	case _result118.Denied != nil:
+		return _result118.Denied
+	case _result118.InvalidArgument != nil:
+		return _result118.InvalidArgument
+	case _result118.Unavailable != nil:
+		return _result118.Unavailable
 	}
 
 	return nil
@@ -11282,25 +13577,25 @@ func (p *TabletAdminClient) ReleaseBackupLogs(ctx context.Context, credential []
 //   - Credential
 //   - Backup
 func (p *TabletAdminClient) EndBackup(ctx context.Context, credential []byte, backup string) (_err error) {
-	var _args107 TabletAdminEndBackupArgs
-	_args107.Credential = credential
-	_args107.Backup = backup
-	var _result109 TabletAdminEndBackupResult
-	_, _err = p.Client_().Call(ctx, "endBackup", &_args107, &_result109)
+	var _args119 TabletAdminEndBackupArgs
+	_args119.Credential = credential
+	_args119.Backup = backup
+	var _result121 TabletAdminEndBackupResult
+	_, _err = p.Client_().Call(ctx, "endBackup", &_args119, &_result121)
 	if _err != nil {
 		return
 	}
 	switch {
-	case _result109.Refused != nil:
-		return _result109.Refused
-	case _result109.NotFound != nil:
-		return _result109.NotFound
-	case _result109.Denied != nil:
-		return _result109.Denied
-	case _result109.InvalidArgument != nil:
-		return _result109.InvalidArgument
-	case _result109.Unavailable != nil:
-		return _result109.Unavailable
+	case _result121.Refused != nil:
+		return _result121.Refused
+	case _result121.NotFound != nil:
+		return _result121.NotFound
+	case _result121.Denied != nil:
+		return _result121.Denied
+	case _result121.InvalidArgument != nil:
+		return _result121.InvalidArgument
+	case _result121.Unavailable != nil:
+		return _result121.Unavailable
 	}
 
 	return nil
@@ -11326,29 +13621,30 @@ func (p *TabletAdminProcessor) ProcessorMap() map[string]thrift.TProcessorFuncti
 
 func NewTabletAdminProcessor(handler TabletAdmin) *TabletAdminProcessor {
 
-	self110 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
-	self110.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
-	self110.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
-	self110.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
-	self110.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
-	self110.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
-	self110.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
-	self110.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
-	self110.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
-	self110.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
-	self110.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
-	self110.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
-	self110.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
-	self110.processorMap["promote"] = &tabletAdminProcessorPromote{handler: handler}
-	self110.processorMap["importFiles"] = &tabletAdminProcessorImportFiles{handler: handler}
-	self110.processorMap["exportFiles"] = &tabletAdminProcessorExportFiles{handler: handler}
-	self110.processorMap["transfers"] = &tabletAdminProcessorTransfers{handler: handler}
-	self110.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
-	self110.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
-	self110.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
-	self110.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
-	self110.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
-	return self110
+	self122 := &TabletAdminProcessor{handler: handler, processorMap: make(map[string]thrift.TProcessorFunction)}
+	self122.processorMap["tablets"] = &tabletAdminProcessorTablets{handler: handler}
+	self122.processorMap["flush"] = &tabletAdminProcessorFlush{handler: handler}
+	self122.processorMap["unload"] = &tabletAdminProcessorUnload{handler: handler}
+	self122.processorMap["load"] = &tabletAdminProcessorLoad{handler: handler}
+	self122.processorMap["split"] = &tabletAdminProcessorSplit{handler: handler}
+	self122.processorMap["updateConfig"] = &tabletAdminProcessorUpdateConfig{handler: handler}
+	self122.processorMap["getConfig"] = &tabletAdminProcessorGetConfig{handler: handler}
+	self122.processorMap["checkConfig"] = &tabletAdminProcessorCheckConfig{handler: handler}
+	self122.processorMap["status"] = &tabletAdminProcessorStatus{handler: handler}
+	self122.processorMap["servers"] = &tabletAdminProcessorServers{handler: handler}
+	self122.processorMap["move"] = &tabletAdminProcessorMove{handler: handler}
+	self122.processorMap["drain"] = &tabletAdminProcessorDrain{handler: handler}
+	self122.processorMap["copies"] = &tabletAdminProcessorCopies{handler: handler}
+	self122.processorMap["promote"] = &tabletAdminProcessorPromote{handler: handler}
+	self122.processorMap["importFiles"] = &tabletAdminProcessorImportFiles{handler: handler}
+	self122.processorMap["exportFiles"] = &tabletAdminProcessorExportFiles{handler: handler}
+	self122.processorMap["transfers"] = &tabletAdminProcessorTransfers{handler: handler}
+	self122.processorMap["beginBackup"] = &tabletAdminProcessorBeginBackup{handler: handler}
+	self122.processorMap["checksumBackupPiece"] = &tabletAdminProcessorChecksumBackupPiece{handler: handler}
+	self122.processorMap["readBackupPiece"] = &tabletAdminProcessorReadBackupPiece{handler: handler}
+	self122.processorMap["releaseBackupLogs"] = &tabletAdminProcessorReleaseBackupLogs{handler: handler}
+	self122.processorMap["endBackup"] = &tabletAdminProcessorEndBackup{handler: handler}
+	return self122
 }
 
 func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
@@ -11361,12 +13657,12 @@ func (p *TabletAdminProcessor) Process(ctx context.Context, iprot, oprot thrift.
 	}
 	iprot.Skip(ctx, thrift.STRUCT)
 	iprot.ReadMessageEnd(ctx)
-	x111 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
+	x123 := thrift.NewTApplicationException(thrift.UNKNOWN_METHOD, "Unknown function "+name)
 	oprot.WriteMessageBegin(ctx, name, thrift.EXCEPTION, seqId)
-	x111.Write(ctx, oprot)
+	x123.Write(ctx, oprot)
 	oprot.WriteMessageEnd(ctx)
 	oprot.Flush(ctx)
-	return false, x111
+	return false, x123
 }
 
 type tabletAdminProcessorTablets struct {
@@ -11374,7 +13670,7 @@ type tabletAdminProcessorTablets struct {
 }
 
 func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err112 thrift.TException
+	var _write_err124 thrift.TException
 	args := NewTabletAdminTabletsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11416,22 +13712,22 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc113 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
+			_exc125 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing tablets: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err112 = thrift.WrapTException(err2)
+				_write_err124 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc113.Write(ctx, oprot); _write_err112 == nil && err2 != nil {
-				_write_err112 = thrift.WrapTException(err2)
+			if err2 := _exc125.Write(ctx, oprot); _write_err124 == nil && err2 != nil {
+				_write_err124 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err112 == nil && err2 != nil {
-				_write_err112 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err124 == nil && err2 != nil {
+				_write_err124 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err112 == nil && err2 != nil {
-				_write_err112 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err124 == nil && err2 != nil {
+				_write_err124 = thrift.WrapTException(err2)
 			}
-			if _write_err112 != nil {
+			if _write_err124 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err112,
+					WriteError:    _write_err124,
 					EndpointError: err,
 				}
 			}
@@ -11444,20 +13740,20 @@ func (p *tabletAdminProcessorTablets) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "tablets", thrift.REPLY, seqId); err2 != nil {
-		_write_err112 = thrift.WrapTException(err2)
+		_write_err124 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err112 == nil && err2 != nil {
-		_write_err112 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err124 == nil && err2 != nil {
+		_write_err124 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err112 == nil && err2 != nil {
-		_write_err112 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err124 == nil && err2 != nil {
+		_write_err124 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err112 == nil && err2 != nil {
-		_write_err112 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err124 == nil && err2 != nil {
+		_write_err124 = thrift.WrapTException(err2)
 	}
-	if _write_err112 != nil {
+	if _write_err124 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err112,
+			WriteError:    _write_err124,
 			EndpointError: err,
 		}
 	}
@@ -11469,7 +13765,7 @@ type tabletAdminProcessorFlush struct {
 }
 
 func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err114 thrift.TException
+	var _write_err126 thrift.TException
 	args := NewTabletAdminFlushArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -11512,22 +13808,22 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc115 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
+			_exc127 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing flush: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err114 = thrift.WrapTException(err2)
+				_write_err126 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc115.Write(ctx, oprot); _write_err114 == nil && err2 != nil {
-				_write_err114 = thrift.WrapTException(err2)
+			if err2 := _exc127.Write(ctx, oprot); _write_err126 == nil && err2 != nil {
+				_write_err126 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err114 == nil && err2 != nil {
-				_write_err114 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err126 == nil && err2 != nil {
+				_write_err126 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err114 == nil && err2 != nil {
-				_write_err114 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err126 == nil && err2 != nil {
+				_write_err126 = thrift.WrapTException(err2)
 			}
-			if _write_err114 != nil {
+			if _write_err126 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err114,
+					WriteError:    _write_err126,
 					EndpointError: err,
 				}
 			}
@@ -11535,20 +13831,20 @@ func (p *tabletAdminProcessorFlush) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "flush", thrift.REPLY, seqId); err2 != nil {
-		_write_err114 = thrift.WrapTException(err2)
+		_write_err126 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err114 == nil && err2 != nil {
-		_write_err114 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err126 == nil && err2 != nil {
+		_write_err126 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err114 == nil && err2 != nil {
-		_write_err114 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err126 == nil && err2 != nil {
+		_write_err126 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err114 == nil && err2 != nil {
-		_write_err114 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err126 == nil && err2 != nil {
+		_write_err126 = thrift.WrapTException(err2)
 	}
-	if _write_err114 != nil {
+	if _write_err126 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err114,
+			WriteError:    _write_err126,
 			EndpointError: err,
 		}
 	}
@@ -11560,7 +13856,7 @@ type tabletAdminProcessorUnload struct {
 }
 
 func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err116 thrift.TException
+	var _write_err128 thrift.TException
 	args := NewTabletAdminUnloadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -11603,22 +13899,22 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc117 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
+			_exc129 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing unload: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err116 = thrift.WrapTException(err2)
+				_write_err128 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc117.Write(ctx, oprot); _write_err116 == nil && err2 != nil {
-				_write_err116 = thrift.WrapTException(err2)
+			if err2 := _exc129.Write(ctx, oprot); _write_err128 == nil && err2 != nil {
+				_write_err128 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err116 == nil && err2 != nil {
-				_write_err116 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err128 == nil && err2 != nil {
+				_write_err128 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err116 == nil && err2 != nil {
-				_write_err116 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err128 == nil && err2 != nil {
+				_write_err128 = thrift.WrapTException(err2)
 			}
-			if _write_err116 != nil {
+			if _write_err128 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err116,
+					WriteError:    _write_err128,
 					EndpointError: err,
 				}
 			}
@@ -11626,20 +13922,20 @@ func (p *tabletAdminProcessorUnload) Process(ctx context.Context, seqId int32, i
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "unload", thrift.REPLY, seqId); err2 != nil {
-		_write_err116 = thrift.WrapTException(err2)
+		_write_err128 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err116 == nil && err2 != nil {
-		_write_err116 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err128 == nil && err2 != nil {
+		_write_err128 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err116 == nil && err2 != nil {
-		_write_err116 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err128 == nil && err2 != nil {
+		_write_err128 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err116 == nil && err2 != nil {
-		_write_err116 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err128 == nil && err2 != nil {
+		_write_err128 = thrift.WrapTException(err2)
 	}
-	if _write_err116 != nil {
+	if _write_err128 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err116,
+			WriteError:    _write_err128,
 			EndpointError: err,
 		}
 	}
@@ -11651,7 +13947,7 @@ type tabletAdminProcessorLoad struct {
 }
 
 func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err118 thrift.TException
+	var _write_err130 thrift.TException
 	args := NewTabletAdminLoadArgs()
 	args.Options = &TabletOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -11694,22 +13990,22 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc119 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
+			_exc131 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing load: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err118 = thrift.WrapTException(err2)
+				_write_err130 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc119.Write(ctx, oprot); _write_err118 == nil && err2 != nil {
-				_write_err118 = thrift.WrapTException(err2)
+			if err2 := _exc131.Write(ctx, oprot); _write_err130 == nil && err2 != nil {
+				_write_err130 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err118 == nil && err2 != nil {
-				_write_err118 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err130 == nil && err2 != nil {
+				_write_err130 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err118 == nil && err2 != nil {
-				_write_err118 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err130 == nil && err2 != nil {
+				_write_err130 = thrift.WrapTException(err2)
 			}
-			if _write_err118 != nil {
+			if _write_err130 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err118,
+					WriteError:    _write_err130,
 					EndpointError: err,
 				}
 			}
@@ -11717,20 +14013,20 @@ func (p *tabletAdminProcessorLoad) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "load", thrift.REPLY, seqId); err2 != nil {
-		_write_err118 = thrift.WrapTException(err2)
+		_write_err130 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err118 == nil && err2 != nil {
-		_write_err118 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err130 == nil && err2 != nil {
+		_write_err130 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err118 == nil && err2 != nil {
-		_write_err118 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err130 == nil && err2 != nil {
+		_write_err130 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err118 == nil && err2 != nil {
-		_write_err118 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err130 == nil && err2 != nil {
+		_write_err130 = thrift.WrapTException(err2)
 	}
-	if _write_err118 != nil {
+	if _write_err130 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err118,
+			WriteError:    _write_err130,
 			EndpointError: err,
 		}
 	}
@@ -11742,7 +14038,7 @@ type tabletAdminProcessorSplit struct {
 }
 
 func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err120 thrift.TException
+	var _write_err132 thrift.TException
 	args := NewTabletAdminSplitArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -11784,22 +14080,22 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc121 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
+			_exc133 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing split: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err120 = thrift.WrapTException(err2)
+				_write_err132 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc121.Write(ctx, oprot); _write_err120 == nil && err2 != nil {
-				_write_err120 = thrift.WrapTException(err2)
+			if err2 := _exc133.Write(ctx, oprot); _write_err132 == nil && err2 != nil {
+				_write_err132 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err120 == nil && err2 != nil {
-				_write_err120 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err132 == nil && err2 != nil {
+				_write_err132 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err120 == nil && err2 != nil {
-				_write_err120 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err132 == nil && err2 != nil {
+				_write_err132 = thrift.WrapTException(err2)
 			}
-			if _write_err120 != nil {
+			if _write_err132 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err120,
+					WriteError:    _write_err132,
 					EndpointError: err,
 				}
 			}
@@ -11807,20 +14103,20 @@ func (p *tabletAdminProcessorSplit) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "split", thrift.REPLY, seqId); err2 != nil {
-		_write_err120 = thrift.WrapTException(err2)
+		_write_err132 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err120 == nil && err2 != nil {
-		_write_err120 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err132 == nil && err2 != nil {
+		_write_err132 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err120 == nil && err2 != nil {
-		_write_err120 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err132 == nil && err2 != nil {
+		_write_err132 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err120 == nil && err2 != nil {
-		_write_err120 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err132 == nil && err2 != nil {
+		_write_err132 = thrift.WrapTException(err2)
 	}
-	if _write_err120 != nil {
+	if _write_err132 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err120,
+			WriteError:    _write_err132,
 			EndpointError: err,
 		}
 	}
@@ -11832,7 +14128,7 @@ type tabletAdminProcessorUpdateConfig struct {
 }
 
 func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err122 thrift.TException
+	var _write_err134 thrift.TException
 	args := NewTabletAdminUpdateConfigArgs()
 	args.Scope = &ConfigScope{}
 	args.Change = &ConfigChange{}
@@ -11876,22 +14172,22 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 					}
 				}
 			}
-			_exc123 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
+			_exc135 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing updateConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err122 = thrift.WrapTException(err2)
+				_write_err134 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc123.Write(ctx, oprot); _write_err122 == nil && err2 != nil {
-				_write_err122 = thrift.WrapTException(err2)
+			if err2 := _exc135.Write(ctx, oprot); _write_err134 == nil && err2 != nil {
+				_write_err134 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err122 == nil && err2 != nil {
-				_write_err122 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err134 == nil && err2 != nil {
+				_write_err134 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err122 == nil && err2 != nil {
-				_write_err122 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err134 == nil && err2 != nil {
+				_write_err134 = thrift.WrapTException(err2)
 			}
-			if _write_err122 != nil {
+			if _write_err134 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err122,
+					WriteError:    _write_err134,
 					EndpointError: err,
 				}
 			}
@@ -11899,20 +14195,20 @@ func (p *tabletAdminProcessorUpdateConfig) Process(ctx context.Context, seqId in
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "updateConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err122 = thrift.WrapTException(err2)
+		_write_err134 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err122 == nil && err2 != nil {
-		_write_err122 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err134 == nil && err2 != nil {
+		_write_err134 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err122 == nil && err2 != nil {
-		_write_err122 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err134 == nil && err2 != nil {
+		_write_err134 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err122 == nil && err2 != nil {
-		_write_err122 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err134 == nil && err2 != nil {
+		_write_err134 = thrift.WrapTException(err2)
 	}
-	if _write_err122 != nil {
+	if _write_err134 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err122,
+			WriteError:    _write_err134,
 			EndpointError: err,
 		}
 	}
@@ -11924,7 +14220,7 @@ type tabletAdminProcessorGetConfig struct {
 }
 
 func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err124 thrift.TException
+	var _write_err136 thrift.TException
 	args := NewTabletAdminGetConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -11967,22 +14263,22 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc125 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
+			_exc137 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing getConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err124 = thrift.WrapTException(err2)
+				_write_err136 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc125.Write(ctx, oprot); _write_err124 == nil && err2 != nil {
-				_write_err124 = thrift.WrapTException(err2)
+			if err2 := _exc137.Write(ctx, oprot); _write_err136 == nil && err2 != nil {
+				_write_err136 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err124 == nil && err2 != nil {
-				_write_err124 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err136 == nil && err2 != nil {
+				_write_err136 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err124 == nil && err2 != nil {
-				_write_err124 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err136 == nil && err2 != nil {
+				_write_err136 = thrift.WrapTException(err2)
 			}
-			if _write_err124 != nil {
+			if _write_err136 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err124,
+					WriteError:    _write_err136,
 					EndpointError: err,
 				}
 			}
@@ -11992,20 +14288,20 @@ func (p *tabletAdminProcessorGetConfig) Process(ctx context.Context, seqId int32
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "getConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err124 = thrift.WrapTException(err2)
+		_write_err136 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err124 == nil && err2 != nil {
-		_write_err124 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err136 == nil && err2 != nil {
+		_write_err136 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err124 == nil && err2 != nil {
-		_write_err124 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err136 == nil && err2 != nil {
+		_write_err136 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err124 == nil && err2 != nil {
-		_write_err124 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err136 == nil && err2 != nil {
+		_write_err136 = thrift.WrapTException(err2)
 	}
-	if _write_err124 != nil {
+	if _write_err136 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err124,
+			WriteError:    _write_err136,
 			EndpointError: err,
 		}
 	}
@@ -12017,7 +14313,7 @@ type tabletAdminProcessorCheckConfig struct {
 }
 
 func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err126 thrift.TException
+	var _write_err138 thrift.TException
 	args := NewTabletAdminCheckConfigArgs()
 	args.Scope = &ConfigScope{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -12060,22 +14356,22 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc127 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
+			_exc139 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checkConfig: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err126 = thrift.WrapTException(err2)
+				_write_err138 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc127.Write(ctx, oprot); _write_err126 == nil && err2 != nil {
-				_write_err126 = thrift.WrapTException(err2)
+			if err2 := _exc139.Write(ctx, oprot); _write_err138 == nil && err2 != nil {
+				_write_err138 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err126 == nil && err2 != nil {
-				_write_err126 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err138 == nil && err2 != nil {
+				_write_err138 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err126 == nil && err2 != nil {
-				_write_err126 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err138 == nil && err2 != nil {
+				_write_err138 = thrift.WrapTException(err2)
 			}
-			if _write_err126 != nil {
+			if _write_err138 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err126,
+					WriteError:    _write_err138,
 					EndpointError: err,
 				}
 			}
@@ -12088,20 +14384,20 @@ func (p *tabletAdminProcessorCheckConfig) Process(ctx context.Context, seqId int
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checkConfig", thrift.REPLY, seqId); err2 != nil {
-		_write_err126 = thrift.WrapTException(err2)
+		_write_err138 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err126 == nil && err2 != nil {
-		_write_err126 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err138 == nil && err2 != nil {
+		_write_err138 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err126 == nil && err2 != nil {
-		_write_err126 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err138 == nil && err2 != nil {
+		_write_err138 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err126 == nil && err2 != nil {
-		_write_err126 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err138 == nil && err2 != nil {
+		_write_err138 = thrift.WrapTException(err2)
 	}
-	if _write_err126 != nil {
+	if _write_err138 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err126,
+			WriteError:    _write_err138,
 			EndpointError: err,
 		}
 	}
@@ -12113,7 +14409,7 @@ type tabletAdminProcessorStatus struct {
 }
 
 func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err128 thrift.TException
+	var _write_err140 thrift.TException
 	args := NewTabletAdminStatusArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12155,22 +14451,22 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 					}
 				}
 			}
-			_exc129 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
+			_exc141 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing status: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err128 = thrift.WrapTException(err2)
+				_write_err140 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc129.Write(ctx, oprot); _write_err128 == nil && err2 != nil {
-				_write_err128 = thrift.WrapTException(err2)
+			if err2 := _exc141.Write(ctx, oprot); _write_err140 == nil && err2 != nil {
+				_write_err140 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err128 == nil && err2 != nil {
-				_write_err128 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err140 == nil && err2 != nil {
+				_write_err140 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err128 == nil && err2 != nil {
-				_write_err128 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err140 == nil && err2 != nil {
+				_write_err140 = thrift.WrapTException(err2)
 			}
-			if _write_err128 != nil {
+			if _write_err140 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err128,
+					WriteError:    _write_err140,
 					EndpointError: err,
 				}
 			}
@@ -12180,20 +14476,20 @@ func (p *tabletAdminProcessorStatus) Process(ctx context.Context, seqId int32, i
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "status", thrift.REPLY, seqId); err2 != nil {
-		_write_err128 = thrift.WrapTException(err2)
+		_write_err140 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err128 == nil && err2 != nil {
-		_write_err128 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err140 == nil && err2 != nil {
+		_write_err140 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err128 == nil && err2 != nil {
-		_write_err128 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err140 == nil && err2 != nil {
+		_write_err140 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err128 == nil && err2 != nil {
-		_write_err128 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err140 == nil && err2 != nil {
+		_write_err140 = thrift.WrapTException(err2)
 	}
-	if _write_err128 != nil {
+	if _write_err140 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err128,
+			WriteError:    _write_err140,
 			EndpointError: err,
 		}
 	}
@@ -12205,7 +14501,7 @@ type tabletAdminProcessorServers struct {
 }
 
 func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err130 thrift.TException
+	var _write_err142 thrift.TException
 	args := NewTabletAdminServersArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12247,22 +14543,22 @@ func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc131 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
+			_exc143 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing servers: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err130 = thrift.WrapTException(err2)
+				_write_err142 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc131.Write(ctx, oprot); _write_err130 == nil && err2 != nil {
-				_write_err130 = thrift.WrapTException(err2)
+			if err2 := _exc143.Write(ctx, oprot); _write_err142 == nil && err2 != nil {
+				_write_err142 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err130 == nil && err2 != nil {
-				_write_err130 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err142 == nil && err2 != nil {
+				_write_err142 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err130 == nil && err2 != nil {
-				_write_err130 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err142 == nil && err2 != nil {
+				_write_err142 = thrift.WrapTException(err2)
 			}
-			if _write_err130 != nil {
+			if _write_err142 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err130,
+					WriteError:    _write_err142,
 					EndpointError: err,
 				}
 			}
@@ -12275,20 +14571,20 @@ func (p *tabletAdminProcessorServers) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "servers", thrift.REPLY, seqId); err2 != nil {
-		_write_err130 = thrift.WrapTException(err2)
+		_write_err142 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err130 == nil && err2 != nil {
-		_write_err130 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err142 == nil && err2 != nil {
+		_write_err142 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err130 == nil && err2 != nil {
-		_write_err130 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err142 == nil && err2 != nil {
+		_write_err142 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err130 == nil && err2 != nil {
-		_write_err130 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err142 == nil && err2 != nil {
+		_write_err142 = thrift.WrapTException(err2)
 	}
-	if _write_err130 != nil {
+	if _write_err142 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err130,
+			WriteError:    _write_err142,
 			EndpointError: err,
 		}
 	}
@@ -12300,7 +14596,7 @@ type tabletAdminProcessorMove struct {
 }
 
 func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err132 thrift.TException
+	var _write_err144 thrift.TException
 	args := NewTabletAdminMoveArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12342,22 +14638,22 @@ func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, ipr
 					}
 				}
 			}
-			_exc133 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
+			_exc145 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing move: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err132 = thrift.WrapTException(err2)
+				_write_err144 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc133.Write(ctx, oprot); _write_err132 == nil && err2 != nil {
-				_write_err132 = thrift.WrapTException(err2)
+			if err2 := _exc145.Write(ctx, oprot); _write_err144 == nil && err2 != nil {
+				_write_err144 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err132 == nil && err2 != nil {
-				_write_err132 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err144 == nil && err2 != nil {
+				_write_err144 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err132 == nil && err2 != nil {
-				_write_err132 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err144 == nil && err2 != nil {
+				_write_err144 = thrift.WrapTException(err2)
 			}
-			if _write_err132 != nil {
+			if _write_err144 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err132,
+					WriteError:    _write_err144,
 					EndpointError: err,
 				}
 			}
@@ -12365,20 +14661,20 @@ func (p *tabletAdminProcessorMove) Process(ctx context.Context, seqId int32, ipr
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "move", thrift.REPLY, seqId); err2 != nil {
-		_write_err132 = thrift.WrapTException(err2)
+		_write_err144 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err132 == nil && err2 != nil {
-		_write_err132 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err144 == nil && err2 != nil {
+		_write_err144 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err132 == nil && err2 != nil {
-		_write_err132 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err144 == nil && err2 != nil {
+		_write_err144 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err132 == nil && err2 != nil {
-		_write_err132 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err144 == nil && err2 != nil {
+		_write_err144 = thrift.WrapTException(err2)
 	}
-	if _write_err132 != nil {
+	if _write_err144 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err132,
+			WriteError:    _write_err144,
 			EndpointError: err,
 		}
 	}
@@ -12390,7 +14686,7 @@ type tabletAdminProcessorDrain struct {
 }
 
 func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err134 thrift.TException
+	var _write_err146 thrift.TException
 	args := NewTabletAdminDrainArgs()
 	args.Options = &DrainOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -12433,22 +14729,22 @@ func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, ip
 					}
 				}
 			}
-			_exc135 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
+			_exc147 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing drain: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err134 = thrift.WrapTException(err2)
+				_write_err146 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc135.Write(ctx, oprot); _write_err134 == nil && err2 != nil {
-				_write_err134 = thrift.WrapTException(err2)
+			if err2 := _exc147.Write(ctx, oprot); _write_err146 == nil && err2 != nil {
+				_write_err146 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err134 == nil && err2 != nil {
-				_write_err134 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err146 == nil && err2 != nil {
+				_write_err146 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err134 == nil && err2 != nil {
-				_write_err134 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err146 == nil && err2 != nil {
+				_write_err146 = thrift.WrapTException(err2)
 			}
-			if _write_err134 != nil {
+			if _write_err146 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err134,
+					WriteError:    _write_err146,
 					EndpointError: err,
 				}
 			}
@@ -12456,20 +14752,112 @@ func (p *tabletAdminProcessorDrain) Process(ctx context.Context, seqId int32, ip
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "drain", thrift.REPLY, seqId); err2 != nil {
-		_write_err134 = thrift.WrapTException(err2)
+		_write_err146 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err134 == nil && err2 != nil {
-		_write_err134 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err146 == nil && err2 != nil {
+		_write_err146 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err134 == nil && err2 != nil {
-		_write_err134 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err146 == nil && err2 != nil {
+		_write_err146 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err134 == nil && err2 != nil {
-		_write_err134 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err146 == nil && err2 != nil {
+		_write_err146 = thrift.WrapTException(err2)
 	}
-	if _write_err134 != nil {
+	if _write_err146 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err134,
+			WriteError:    _write_err146,
+			EndpointError: err,
+		}
+	}
+	return true, err
+}
+
+type tabletAdminProcessorCopies struct {
+	handler TabletAdmin
+}
+
+func (p *tabletAdminProcessorCopies) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
+	var _write_err148 thrift.TException
+	args := NewTabletAdminCopiesArgs()
+	if err2 := args.Read(ctx, iprot); err2 != nil {
+		iprot.ReadMessageEnd(ctx)
+		x := thrift.NewTApplicationException(thrift.PROTOCOL_ERROR, err2.Error())
+		oprot.WriteMessageBegin(ctx, "copies", thrift.EXCEPTION, seqId)
+		x.Write(ctx, oprot)
+		oprot.WriteMessageEnd(ctx)
+		oprot.Flush(ctx)
+		return false, thrift.WrapTException(err2)
+	}
+	iprot.ReadMessageEnd(ctx)
+
+	result := TabletAdminCopiesResult{}
+	if retval, err2 := p.handler.Copies(ctx, args.Credential, args.Table); err2 != nil {
+		err = thrift.WrapTException(err2)
+		switch v := err2.(type) {
+		case *Refused:
+			result.Refused = v
+		case *NotFound:
+			result.NotFound = v
+		case *Denied:
+			result.Denied = v
+		case *InvalidArgument:
+			result.InvalidArgument = v
+		case *Unavailable:
+			result.Unavailable = v
+		default:
+			if errors.Is(err2, thrift.ErrAbandonRequest) {
+				return false, &thrift.ProcessorError{
+					WriteError:    thrift.WrapTException(err2),
+					EndpointError: err,
+				}
+			}
+			if errors.Is(err2, context.Canceled) {
+				if err3 := context.Cause(ctx); errors.Is(err3, thrift.ErrAbandonRequest) {
+					return false, &thrift.ProcessorError{
+						WriteError:    thrift.WrapTException(err3),
+						EndpointError: err,
+					}
+				}
+			}
+			_exc149 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing copies: "+err2.Error())
+			if err2 := oprot.WriteMessageBegin(ctx, "copies", thrift.EXCEPTION, seqId); err2 != nil {
+				_write_err148 = thrift.WrapTException(err2)
+			}
+			if err2 := _exc149.Write(ctx, oprot); _write_err148 == nil && err2 != nil {
+				_write_err148 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err148 == nil && err2 != nil {
+				_write_err148 = thrift.WrapTException(err2)
+			}
+			if err2 := oprot.Flush(ctx); _write_err148 == nil && err2 != nil {
+				_write_err148 = thrift.WrapTException(err2)
+			}
+			if _write_err148 != nil {
+				return false, &thrift.ProcessorError{
+					WriteError:    _write_err148,
+					EndpointError: err,
+				}
+			}
+			return true, err
+		}
+	} else {
+		result.Success = retval
+	}
+	if err2 := oprot.WriteMessageBegin(ctx, "copies", thrift.REPLY, seqId); err2 != nil {
+		_write_err148 = thrift.WrapTException(err2)
+	}
+	if err2 := result.Write(ctx, oprot); _write_err148 == nil && err2 != nil {
+		_write_err148 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err148 == nil && err2 != nil {
+		_write_err148 = thrift.WrapTException(err2)
+	}
+	if err2 := oprot.Flush(ctx); _write_err148 == nil && err2 != nil {
+		_write_err148 = thrift.WrapTException(err2)
+	}
+	if _write_err148 != nil {
+		return false, &thrift.ProcessorError{
+			WriteError:    _write_err148,
 			EndpointError: err,
 		}
 	}
@@ -12481,7 +14869,7 @@ type tabletAdminProcessorPromote struct {
 }
 
 func (p *tabletAdminProcessorPromote) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err136 thrift.TException
+	var _write_err150 thrift.TException
 	args := NewTabletAdminPromoteArgs()
 	args.Options = &PromoteOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -12524,22 +14912,22 @@ func (p *tabletAdminProcessorPromote) Process(ctx context.Context, seqId int32, 
 					}
 				}
 			}
-			_exc137 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing promote: "+err2.Error())
+			_exc151 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing promote: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "promote", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err136 = thrift.WrapTException(err2)
+				_write_err150 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc137.Write(ctx, oprot); _write_err136 == nil && err2 != nil {
-				_write_err136 = thrift.WrapTException(err2)
+			if err2 := _exc151.Write(ctx, oprot); _write_err150 == nil && err2 != nil {
+				_write_err150 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err136 == nil && err2 != nil {
-				_write_err136 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err150 == nil && err2 != nil {
+				_write_err150 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err136 == nil && err2 != nil {
-				_write_err136 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err150 == nil && err2 != nil {
+				_write_err150 = thrift.WrapTException(err2)
 			}
-			if _write_err136 != nil {
+			if _write_err150 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err136,
+					WriteError:    _write_err150,
 					EndpointError: err,
 				}
 			}
@@ -12552,20 +14940,20 @@ func (p *tabletAdminProcessorPromote) Process(ctx context.Context, seqId int32, 
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "promote", thrift.REPLY, seqId); err2 != nil {
-		_write_err136 = thrift.WrapTException(err2)
+		_write_err150 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err136 == nil && err2 != nil {
-		_write_err136 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err150 == nil && err2 != nil {
+		_write_err150 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err136 == nil && err2 != nil {
-		_write_err136 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err150 == nil && err2 != nil {
+		_write_err150 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err136 == nil && err2 != nil {
-		_write_err136 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err150 == nil && err2 != nil {
+		_write_err150 = thrift.WrapTException(err2)
 	}
-	if _write_err136 != nil {
+	if _write_err150 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err136,
+			WriteError:    _write_err150,
 			EndpointError: err,
 		}
 	}
@@ -12577,7 +14965,7 @@ type tabletAdminProcessorImportFiles struct {
 }
 
 func (p *tabletAdminProcessorImportFiles) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err138 thrift.TException
+	var _write_err152 thrift.TException
 	args := NewTabletAdminImportFilesArgs()
 	args.Options = &ImportOptions{}
 	if err2 := args.Read(ctx, iprot); err2 != nil {
@@ -12620,22 +15008,22 @@ func (p *tabletAdminProcessorImportFiles) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc139 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing importFiles: "+err2.Error())
+			_exc153 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing importFiles: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "importFiles", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err138 = thrift.WrapTException(err2)
+				_write_err152 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc139.Write(ctx, oprot); _write_err138 == nil && err2 != nil {
-				_write_err138 = thrift.WrapTException(err2)
+			if err2 := _exc153.Write(ctx, oprot); _write_err152 == nil && err2 != nil {
+				_write_err152 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err138 == nil && err2 != nil {
-				_write_err138 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err152 == nil && err2 != nil {
+				_write_err152 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err138 == nil && err2 != nil {
-				_write_err138 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err152 == nil && err2 != nil {
+				_write_err152 = thrift.WrapTException(err2)
 			}
-			if _write_err138 != nil {
+			if _write_err152 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err138,
+					WriteError:    _write_err152,
 					EndpointError: err,
 				}
 			}
@@ -12645,20 +15033,20 @@ func (p *tabletAdminProcessorImportFiles) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "importFiles", thrift.REPLY, seqId); err2 != nil {
-		_write_err138 = thrift.WrapTException(err2)
+		_write_err152 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err138 == nil && err2 != nil {
-		_write_err138 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err152 == nil && err2 != nil {
+		_write_err152 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err138 == nil && err2 != nil {
-		_write_err138 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err152 == nil && err2 != nil {
+		_write_err152 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err138 == nil && err2 != nil {
-		_write_err138 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err152 == nil && err2 != nil {
+		_write_err152 = thrift.WrapTException(err2)
 	}
-	if _write_err138 != nil {
+	if _write_err152 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err138,
+			WriteError:    _write_err152,
 			EndpointError: err,
 		}
 	}
@@ -12670,7 +15058,7 @@ type tabletAdminProcessorExportFiles struct {
 }
 
 func (p *tabletAdminProcessorExportFiles) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err140 thrift.TException
+	var _write_err154 thrift.TException
 	args := NewTabletAdminExportFilesArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12712,22 +15100,22 @@ func (p *tabletAdminProcessorExportFiles) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc141 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing exportFiles: "+err2.Error())
+			_exc155 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing exportFiles: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "exportFiles", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err140 = thrift.WrapTException(err2)
+				_write_err154 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc141.Write(ctx, oprot); _write_err140 == nil && err2 != nil {
-				_write_err140 = thrift.WrapTException(err2)
+			if err2 := _exc155.Write(ctx, oprot); _write_err154 == nil && err2 != nil {
+				_write_err154 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err140 == nil && err2 != nil {
-				_write_err140 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err154 == nil && err2 != nil {
+				_write_err154 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err140 == nil && err2 != nil {
-				_write_err140 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err154 == nil && err2 != nil {
+				_write_err154 = thrift.WrapTException(err2)
 			}
-			if _write_err140 != nil {
+			if _write_err154 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err140,
+					WriteError:    _write_err154,
 					EndpointError: err,
 				}
 			}
@@ -12737,20 +15125,20 @@ func (p *tabletAdminProcessorExportFiles) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "exportFiles", thrift.REPLY, seqId); err2 != nil {
-		_write_err140 = thrift.WrapTException(err2)
+		_write_err154 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err140 == nil && err2 != nil {
-		_write_err140 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err154 == nil && err2 != nil {
+		_write_err154 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err140 == nil && err2 != nil {
-		_write_err140 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err154 == nil && err2 != nil {
+		_write_err154 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err140 == nil && err2 != nil {
-		_write_err140 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err154 == nil && err2 != nil {
+		_write_err154 = thrift.WrapTException(err2)
 	}
-	if _write_err140 != nil {
+	if _write_err154 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err140,
+			WriteError:    _write_err154,
 			EndpointError: err,
 		}
 	}
@@ -12762,7 +15150,7 @@ type tabletAdminProcessorTransfers struct {
 }
 
 func (p *tabletAdminProcessorTransfers) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err142 thrift.TException
+	var _write_err156 thrift.TException
 	args := NewTabletAdminTransfersArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12804,22 +15192,22 @@ func (p *tabletAdminProcessorTransfers) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc143 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing transfers: "+err2.Error())
+			_exc157 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing transfers: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "transfers", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err142 = thrift.WrapTException(err2)
+				_write_err156 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc143.Write(ctx, oprot); _write_err142 == nil && err2 != nil {
-				_write_err142 = thrift.WrapTException(err2)
+			if err2 := _exc157.Write(ctx, oprot); _write_err156 == nil && err2 != nil {
+				_write_err156 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err142 == nil && err2 != nil {
-				_write_err142 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err156 == nil && err2 != nil {
+				_write_err156 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err142 == nil && err2 != nil {
-				_write_err142 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err156 == nil && err2 != nil {
+				_write_err156 = thrift.WrapTException(err2)
 			}
-			if _write_err142 != nil {
+			if _write_err156 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err142,
+					WriteError:    _write_err156,
 					EndpointError: err,
 				}
 			}
@@ -12832,20 +15220,20 @@ func (p *tabletAdminProcessorTransfers) Process(ctx context.Context, seqId int32
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "transfers", thrift.REPLY, seqId); err2 != nil {
-		_write_err142 = thrift.WrapTException(err2)
+		_write_err156 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err142 == nil && err2 != nil {
-		_write_err142 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err156 == nil && err2 != nil {
+		_write_err156 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err142 == nil && err2 != nil {
-		_write_err142 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err156 == nil && err2 != nil {
+		_write_err156 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err142 == nil && err2 != nil {
-		_write_err142 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err156 == nil && err2 != nil {
+		_write_err156 = thrift.WrapTException(err2)
 	}
-	if _write_err142 != nil {
+	if _write_err156 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err142,
+			WriteError:    _write_err156,
 			EndpointError: err,
 		}
 	}
@@ -12857,7 +15245,7 @@ type tabletAdminProcessorBeginBackup struct {
 }
 
 func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err144 thrift.TException
+	var _write_err158 thrift.TException
 	args := NewTabletAdminBeginBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12899,22 +15287,22 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 					}
 				}
 			}
-			_exc145 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
+			_exc159 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing beginBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err144 = thrift.WrapTException(err2)
+				_write_err158 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc145.Write(ctx, oprot); _write_err144 == nil && err2 != nil {
-				_write_err144 = thrift.WrapTException(err2)
+			if err2 := _exc159.Write(ctx, oprot); _write_err158 == nil && err2 != nil {
+				_write_err158 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err144 == nil && err2 != nil {
-				_write_err144 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err158 == nil && err2 != nil {
+				_write_err158 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err144 == nil && err2 != nil {
-				_write_err144 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err158 == nil && err2 != nil {
+				_write_err158 = thrift.WrapTException(err2)
 			}
-			if _write_err144 != nil {
+			if _write_err158 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err144,
+					WriteError:    _write_err158,
 					EndpointError: err,
 				}
 			}
@@ -12924,20 +15312,20 @@ func (p *tabletAdminProcessorBeginBackup) Process(ctx context.Context, seqId int
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "beginBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err144 = thrift.WrapTException(err2)
+		_write_err158 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err144 == nil && err2 != nil {
-		_write_err144 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err158 == nil && err2 != nil {
+		_write_err158 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err144 == nil && err2 != nil {
-		_write_err144 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err158 == nil && err2 != nil {
+		_write_err158 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err144 == nil && err2 != nil {
-		_write_err144 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err158 == nil && err2 != nil {
+		_write_err158 = thrift.WrapTException(err2)
 	}
-	if _write_err144 != nil {
+	if _write_err158 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err144,
+			WriteError:    _write_err158,
 			EndpointError: err,
 		}
 	}
@@ -12949,7 +15337,7 @@ type tabletAdminProcessorChecksumBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err146 thrift.TException
+	var _write_err160 thrift.TException
 	args := NewTabletAdminChecksumBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -12991,22 +15379,22 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 					}
 				}
 			}
-			_exc147 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
+			_exc161 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing checksumBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err146 = thrift.WrapTException(err2)
+				_write_err160 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc147.Write(ctx, oprot); _write_err146 == nil && err2 != nil {
-				_write_err146 = thrift.WrapTException(err2)
+			if err2 := _exc161.Write(ctx, oprot); _write_err160 == nil && err2 != nil {
+				_write_err160 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err146 == nil && err2 != nil {
-				_write_err146 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err160 == nil && err2 != nil {
+				_write_err160 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err146 == nil && err2 != nil {
-				_write_err146 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err160 == nil && err2 != nil {
+				_write_err160 = thrift.WrapTException(err2)
 			}
-			if _write_err146 != nil {
+			if _write_err160 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err146,
+					WriteError:    _write_err160,
 					EndpointError: err,
 				}
 			}
@@ -13016,20 +15404,20 @@ func (p *tabletAdminProcessorChecksumBackupPiece) Process(ctx context.Context, s
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "checksumBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err146 = thrift.WrapTException(err2)
+		_write_err160 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err146 == nil && err2 != nil {
-		_write_err146 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err160 == nil && err2 != nil {
+		_write_err160 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err146 == nil && err2 != nil {
-		_write_err146 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err160 == nil && err2 != nil {
+		_write_err160 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err146 == nil && err2 != nil {
-		_write_err146 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err160 == nil && err2 != nil {
+		_write_err160 = thrift.WrapTException(err2)
 	}
-	if _write_err146 != nil {
+	if _write_err160 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err146,
+			WriteError:    _write_err160,
 			EndpointError: err,
 		}
 	}
@@ -13041,7 +15429,7 @@ type tabletAdminProcessorReadBackupPiece struct {
 }
 
 func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err148 thrift.TException
+	var _write_err162 thrift.TException
 	args := NewTabletAdminReadBackupPieceArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -13083,22 +15471,22 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 					}
 				}
 			}
-			_exc149 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
+			_exc163 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing readBackupPiece: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err148 = thrift.WrapTException(err2)
+				_write_err162 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc149.Write(ctx, oprot); _write_err148 == nil && err2 != nil {
-				_write_err148 = thrift.WrapTException(err2)
+			if err2 := _exc163.Write(ctx, oprot); _write_err162 == nil && err2 != nil {
+				_write_err162 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err148 == nil && err2 != nil {
-				_write_err148 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err162 == nil && err2 != nil {
+				_write_err162 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err148 == nil && err2 != nil {
-				_write_err148 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err162 == nil && err2 != nil {
+				_write_err162 = thrift.WrapTException(err2)
 			}
-			if _write_err148 != nil {
+			if _write_err162 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err148,
+					WriteError:    _write_err162,
 					EndpointError: err,
 				}
 			}
@@ -13108,20 +15496,20 @@ func (p *tabletAdminProcessorReadBackupPiece) Process(ctx context.Context, seqId
 		result.Success = retval
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "readBackupPiece", thrift.REPLY, seqId); err2 != nil {
-		_write_err148 = thrift.WrapTException(err2)
+		_write_err162 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err148 == nil && err2 != nil {
-		_write_err148 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err162 == nil && err2 != nil {
+		_write_err162 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err148 == nil && err2 != nil {
-		_write_err148 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err162 == nil && err2 != nil {
+		_write_err162 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err148 == nil && err2 != nil {
-		_write_err148 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err162 == nil && err2 != nil {
+		_write_err162 = thrift.WrapTException(err2)
 	}
-	if _write_err148 != nil {
+	if _write_err162 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err148,
+			WriteError:    _write_err162,
 			EndpointError: err,
 		}
 	}
@@ -13133,7 +15521,7 @@ type tabletAdminProcessorReleaseBackupLogs struct {
 }
 
 func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err150 thrift.TException
+	var _write_err164 thrift.TException
 	args := NewTabletAdminReleaseBackupLogsArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -13175,22 +15563,22 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 					}
 				}
 			}
-			_exc151 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
+			_exc165 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing releaseBackupLogs: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err150 = thrift.WrapTException(err2)
+				_write_err164 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc151.Write(ctx, oprot); _write_err150 == nil && err2 != nil {
-				_write_err150 = thrift.WrapTException(err2)
+			if err2 := _exc165.Write(ctx, oprot); _write_err164 == nil && err2 != nil {
+				_write_err164 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err150 == nil && err2 != nil {
-				_write_err150 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err164 == nil && err2 != nil {
+				_write_err164 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err150 == nil && err2 != nil {
-				_write_err150 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err164 == nil && err2 != nil {
+				_write_err164 = thrift.WrapTException(err2)
 			}
-			if _write_err150 != nil {
+			if _write_err164 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err150,
+					WriteError:    _write_err164,
 					EndpointError: err,
 				}
 			}
@@ -13198,20 +15586,20 @@ func (p *tabletAdminProcessorReleaseBackupLogs) Process(ctx context.Context, seq
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "releaseBackupLogs", thrift.REPLY, seqId); err2 != nil {
-		_write_err150 = thrift.WrapTException(err2)
+		_write_err164 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err150 == nil && err2 != nil {
-		_write_err150 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err164 == nil && err2 != nil {
+		_write_err164 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err150 == nil && err2 != nil {
-		_write_err150 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err164 == nil && err2 != nil {
+		_write_err164 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err150 == nil && err2 != nil {
-		_write_err150 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err164 == nil && err2 != nil {
+		_write_err164 = thrift.WrapTException(err2)
 	}
-	if _write_err150 != nil {
+	if _write_err164 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err150,
+			WriteError:    _write_err164,
 			EndpointError: err,
 		}
 	}
@@ -13223,7 +15611,7 @@ type tabletAdminProcessorEndBackup struct {
 }
 
 func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32, iprot, oprot thrift.TProtocol) (success bool, err thrift.TException) {
-	var _write_err152 thrift.TException
+	var _write_err166 thrift.TException
 	args := NewTabletAdminEndBackupArgs()
 	if err2 := args.Read(ctx, iprot); err2 != nil {
 		iprot.ReadMessageEnd(ctx)
@@ -13265,22 +15653,22 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 					}
 				}
 			}
-			_exc153 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
+			_exc167 := thrift.NewTApplicationException(thrift.INTERNAL_ERROR, "Internal error processing endBackup: "+err2.Error())
 			if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.EXCEPTION, seqId); err2 != nil {
-				_write_err152 = thrift.WrapTException(err2)
+				_write_err166 = thrift.WrapTException(err2)
 			}
-			if err2 := _exc153.Write(ctx, oprot); _write_err152 == nil && err2 != nil {
-				_write_err152 = thrift.WrapTException(err2)
+			if err2 := _exc167.Write(ctx, oprot); _write_err166 == nil && err2 != nil {
+				_write_err166 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.WriteMessageEnd(ctx); _write_err152 == nil && err2 != nil {
-				_write_err152 = thrift.WrapTException(err2)
+			if err2 := oprot.WriteMessageEnd(ctx); _write_err166 == nil && err2 != nil {
+				_write_err166 = thrift.WrapTException(err2)
 			}
-			if err2 := oprot.Flush(ctx); _write_err152 == nil && err2 != nil {
-				_write_err152 = thrift.WrapTException(err2)
+			if err2 := oprot.Flush(ctx); _write_err166 == nil && err2 != nil {
+				_write_err166 = thrift.WrapTException(err2)
 			}
-			if _write_err152 != nil {
+			if _write_err166 != nil {
 				return false, &thrift.ProcessorError{
-					WriteError:    _write_err152,
+					WriteError:    _write_err166,
 					EndpointError: err,
 				}
 			}
@@ -13288,20 +15676,20 @@ func (p *tabletAdminProcessorEndBackup) Process(ctx context.Context, seqId int32
 		}
 	}
 	if err2 := oprot.WriteMessageBegin(ctx, "endBackup", thrift.REPLY, seqId); err2 != nil {
-		_write_err152 = thrift.WrapTException(err2)
+		_write_err166 = thrift.WrapTException(err2)
 	}
-	if err2 := result.Write(ctx, oprot); _write_err152 == nil && err2 != nil {
-		_write_err152 = thrift.WrapTException(err2)
+	if err2 := result.Write(ctx, oprot); _write_err166 == nil && err2 != nil {
+		_write_err166 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.WriteMessageEnd(ctx); _write_err152 == nil && err2 != nil {
-		_write_err152 = thrift.WrapTException(err2)
+	if err2 := oprot.WriteMessageEnd(ctx); _write_err166 == nil && err2 != nil {
+		_write_err166 = thrift.WrapTException(err2)
 	}
-	if err2 := oprot.Flush(ctx); _write_err152 == nil && err2 != nil {
-		_write_err152 = thrift.WrapTException(err2)
+	if err2 := oprot.Flush(ctx); _write_err166 == nil && err2 != nil {
+		_write_err166 = thrift.WrapTException(err2)
 	}
-	if _write_err152 != nil {
+	if _write_err166 != nil {
 		return false, &thrift.ProcessorError{
-			WriteError:    _write_err152,
+			WriteError:    _write_err166,
 			EndpointError: err,
 		}
 	}
@@ -13659,11 +16047,11 @@ func (p *TabletAdminTabletsResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*TabletInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem154 := &TabletInfo{}
-		if err := _elem154.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem154), err)
+		_elem168 := &TabletInfo{}
+		if err := _elem168.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem168), err)
 		}
-		p.Success = append(p.Success, _elem154)
+		p.Success = append(p.Success, _elem168)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -15597,13 +17985,13 @@ func (p *TabletAdminSplitArgs) ReadField3(ctx context.Context, iprot thrift.TPro
 	tSlice := make([][]byte, 0, size)
 	p.Rows = tSlice
 	for i := 0; i < size; i++ {
-		var _elem155 []byte
+		var _elem169 []byte
 		if v, err := iprot.ReadBinary(ctx); err != nil {
 			return thrift.PrependError("error reading field 0: ", err)
 		} else {
-			_elem155 = v
+			_elem169 = v
 		}
-		p.Rows = append(p.Rows, _elem155)
+		p.Rows = append(p.Rows, _elem169)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -17513,11 +19901,11 @@ func (p *TabletAdminCheckConfigResult) ReadField0(ctx context.Context, iprot thr
 	tSlice := make([]*ConfigProblem, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem156 := &ConfigProblem{}
-		if err := _elem156.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem156), err)
+		_elem170 := &ConfigProblem{}
+		if err := _elem170.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem170), err)
 		}
-		p.Success = append(p.Success, _elem156)
+		p.Success = append(p.Success, _elem170)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -18518,11 +20906,11 @@ func (p *TabletAdminServersResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*ServerInfo, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem157 := &ServerInfo{}
-		if err := _elem157.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem157), err)
+		_elem171 := &ServerInfo{}
+		if err := _elem171.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem171), err)
 		}
-		p.Success = append(p.Success, _elem157)
+		p.Success = append(p.Success, _elem171)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -19870,6 +22258,541 @@ var _ slog.LogValuer = (*TabletAdminDrainResult)(nil)
 // Attributes:
 //   - Credential
 //   - Table
+type TabletAdminCopiesArgs struct {
+	Credential []byte `thrift:"credential,1" db:"credential" json:"credential"`
+	Table      string `thrift:"table,2" db:"table" json:"table"`
+}
+
+func NewTabletAdminCopiesArgs() *TabletAdminCopiesArgs {
+	return &TabletAdminCopiesArgs{}
+}
+
+func (p *TabletAdminCopiesArgs) GetCredential() []byte {
+	return p.Credential
+}
+
+func (p *TabletAdminCopiesArgs) GetTable() string {
+	return p.Table
+}
+
+func (p *TabletAdminCopiesArgs) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 1:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRING {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesArgs) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadBinary(ctx); err != nil {
+		return thrift.PrependError("error reading field 1: ", err)
+	} else {
+		p.Credential = v
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesArgs) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	if v, err := iprot.ReadString(ctx); err != nil {
+		return thrift.PrependError("error reading field 2: ", err)
+	} else {
+		p.Table = v
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesArgs) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "copies_args"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesArgs) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.Credential == nil {
+		return nil
+	}
+	if err := oprot.WriteFieldBegin(ctx, "credential", thrift.STRING, 1); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:credential: ", p), err)
+	}
+	if err := oprot.WriteBinary(ctx, p.Credential); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.credential (1) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 1:credential: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminCopiesArgs) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if err := oprot.WriteFieldBegin(ctx, "table", thrift.STRING, 2); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:table: ", p), err)
+	}
+	if err := oprot.WriteString(ctx, string(p.Table)); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T.table (2) field write error: ", p), err)
+	}
+	if err := oprot.WriteFieldEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write field end error 2:table: ", p), err)
+	}
+	return err
+}
+
+func (p *TabletAdminCopiesArgs) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminCopiesArgs(%+v)", *p)
+}
+
+func (p *TabletAdminCopiesArgs) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminCopiesArgs",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminCopiesArgs)(nil)
+
+// Attributes:
+//   - Success
+//   - Refused
+//   - NotFound
+//   - Denied
+//   - InvalidArgument
+//   - Unavailable
+type TabletAdminCopiesResult struct {
+	Success         *Copies          `thrift:"success,0" db:"success" json:"success,omitempty"`
+	Refused         *Refused         `thrift:"refused,1" db:"refused" json:"refused,omitempty"`
+	NotFound        *NotFound        `thrift:"notFound,2" db:"notFound" json:"notFound,omitempty"`
+	Denied          *Denied          `thrift:"denied,3" db:"denied" json:"denied,omitempty"`
+	InvalidArgument *InvalidArgument `thrift:"invalidArgument,4" db:"invalidArgument" json:"invalidArgument,omitempty"`
+	Unavailable     *Unavailable     `thrift:"unavailable,5" db:"unavailable" json:"unavailable,omitempty"`
+}
+
+func NewTabletAdminCopiesResult() *TabletAdminCopiesResult {
+	return &TabletAdminCopiesResult{}
+}
+
+var TabletAdminCopiesResult_Success_DEFAULT *Copies
+
+func (p *TabletAdminCopiesResult) GetSuccess() *Copies {
+	if !p.IsSetSuccess() {
+		return TabletAdminCopiesResult_Success_DEFAULT
+	}
+	return p.Success
+}
+
+var TabletAdminCopiesResult_Refused_DEFAULT *Refused
+
+func (p *TabletAdminCopiesResult) GetRefused() *Refused {
+	if !p.IsSetRefused() {
+		return TabletAdminCopiesResult_Refused_DEFAULT
+	}
+	return p.Refused
+}
+
+var TabletAdminCopiesResult_NotFound_DEFAULT *NotFound
+
+func (p *TabletAdminCopiesResult) GetNotFound() *NotFound {
+	if !p.IsSetNotFound() {
+		return TabletAdminCopiesResult_NotFound_DEFAULT
+	}
+	return p.NotFound
+}
+
+var TabletAdminCopiesResult_Denied_DEFAULT *Denied
+
+func (p *TabletAdminCopiesResult) GetDenied() *Denied {
+	if !p.IsSetDenied() {
+		return TabletAdminCopiesResult_Denied_DEFAULT
+	}
+	return p.Denied
+}
+
+var TabletAdminCopiesResult_InvalidArgument_DEFAULT *InvalidArgument
+
+func (p *TabletAdminCopiesResult) GetInvalidArgument() *InvalidArgument {
+	if !p.IsSetInvalidArgument() {
+		return TabletAdminCopiesResult_InvalidArgument_DEFAULT
+	}
+	return p.InvalidArgument
+}
+
+var TabletAdminCopiesResult_Unavailable_DEFAULT *Unavailable
+
+func (p *TabletAdminCopiesResult) GetUnavailable() *Unavailable {
+	if !p.IsSetUnavailable() {
+		return TabletAdminCopiesResult_Unavailable_DEFAULT
+	}
+	return p.Unavailable
+}
+
+func (p *TabletAdminCopiesResult) IsSetSuccess() bool {
+	return p.Success != nil
+}
+
+func (p *TabletAdminCopiesResult) IsSetRefused() bool {
+	return p.Refused != nil
+}
+
+func (p *TabletAdminCopiesResult) IsSetNotFound() bool {
+	return p.NotFound != nil
+}
+
+func (p *TabletAdminCopiesResult) IsSetDenied() bool {
+	return p.Denied != nil
+}
+
+func (p *TabletAdminCopiesResult) IsSetInvalidArgument() bool {
+	return p.InvalidArgument != nil
+}
+
+func (p *TabletAdminCopiesResult) IsSetUnavailable() bool {
+	return p.Unavailable != nil
+}
+
+func (p *TabletAdminCopiesResult) Read(ctx context.Context, iprot thrift.TProtocol) error {
+	if _, err := iprot.ReadStructBegin(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read error: ", p), err)
+	}
+
+	for {
+		_, fieldTypeId, fieldId, err := iprot.ReadFieldBegin(ctx)
+		if err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T field %d read error: ", p, fieldId), err)
+		}
+		if fieldTypeId == thrift.STOP {
+			break
+		}
+		switch fieldId {
+		case 0:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField0(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 1:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField1(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 2:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField2(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 3:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField3(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 4:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField4(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		case 5:
+			if fieldTypeId == thrift.STRUCT {
+				if err := p.ReadField5(ctx, iprot); err != nil {
+					return err
+				}
+			} else {
+				if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+					return err
+				}
+			}
+		default:
+			if err := iprot.Skip(ctx, fieldTypeId); err != nil {
+				return err
+			}
+		}
+		if err := iprot.ReadFieldEnd(ctx); err != nil {
+			return err
+		}
+	}
+	if err := iprot.ReadStructEnd(ctx); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T read struct end error: ", p), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesResult) ReadField0(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Success = &Copies{}
+	if err := p.Success.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Success), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesResult) ReadField1(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Refused = &Refused{}
+	if err := p.Refused.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Refused), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesResult) ReadField2(ctx context.Context, iprot thrift.TProtocol) error {
+	p.NotFound = &NotFound{}
+	if err := p.NotFound.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.NotFound), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesResult) ReadField3(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Denied = &Denied{}
+	if err := p.Denied.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Denied), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesResult) ReadField4(ctx context.Context, iprot thrift.TProtocol) error {
+	p.InvalidArgument = &InvalidArgument{}
+	if err := p.InvalidArgument.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.InvalidArgument), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesResult) ReadField5(ctx context.Context, iprot thrift.TProtocol) error {
+	p.Unavailable = &Unavailable{}
+	if err := p.Unavailable.Read(ctx, iprot); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", p.Unavailable), err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesResult) Write(ctx context.Context, oprot thrift.TProtocol) error {
+	if err := oprot.WriteStructBegin(ctx, "copies_result"); err != nil {
+		return thrift.PrependError(fmt.Sprintf("%T write struct begin error: ", p), err)
+	}
+	if p != nil {
+		if err := p.writeField0(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField1(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField2(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField3(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField4(ctx, oprot); err != nil {
+			return err
+		}
+		if err := p.writeField5(ctx, oprot); err != nil {
+			return err
+		}
+	}
+	if err := oprot.WriteFieldStop(ctx); err != nil {
+		return thrift.PrependError("write field stop error: ", err)
+	}
+	if err := oprot.WriteStructEnd(ctx); err != nil {
+		return thrift.PrependError("write struct stop error: ", err)
+	}
+	return nil
+}
+
+func (p *TabletAdminCopiesResult) writeField0(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetSuccess() {
+		if err := oprot.WriteFieldBegin(ctx, "success", thrift.STRUCT, 0); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 0:success: ", p), err)
+		}
+		if err := p.Success.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Success), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 0:success: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminCopiesResult) writeField1(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetRefused() {
+		if err := oprot.WriteFieldBegin(ctx, "refused", thrift.STRUCT, 1); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 1:refused: ", p), err)
+		}
+		if err := p.Refused.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Refused), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 1:refused: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminCopiesResult) writeField2(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetNotFound() {
+		if err := oprot.WriteFieldBegin(ctx, "notFound", thrift.STRUCT, 2); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 2:notFound: ", p), err)
+		}
+		if err := p.NotFound.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.NotFound), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 2:notFound: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminCopiesResult) writeField3(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetDenied() {
+		if err := oprot.WriteFieldBegin(ctx, "denied", thrift.STRUCT, 3); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 3:denied: ", p), err)
+		}
+		if err := p.Denied.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Denied), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 3:denied: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminCopiesResult) writeField4(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetInvalidArgument() {
+		if err := oprot.WriteFieldBegin(ctx, "invalidArgument", thrift.STRUCT, 4); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 4:invalidArgument: ", p), err)
+		}
+		if err := p.InvalidArgument.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.InvalidArgument), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 4:invalidArgument: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminCopiesResult) writeField5(ctx context.Context, oprot thrift.TProtocol) (err error) {
+	if p.IsSetUnavailable() {
+		if err := oprot.WriteFieldBegin(ctx, "unavailable", thrift.STRUCT, 5); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field begin error 5:unavailable: ", p), err)
+		}
+		if err := p.Unavailable.Write(ctx, oprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error writing struct: ", p.Unavailable), err)
+		}
+		if err := oprot.WriteFieldEnd(ctx); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T write field end error 5:unavailable: ", p), err)
+		}
+	}
+	return err
+}
+
+func (p *TabletAdminCopiesResult) String() string {
+	if p == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("TabletAdminCopiesResult(%+v)", *p)
+}
+
+func (p *TabletAdminCopiesResult) LogValue() slog.Value {
+	if p == nil {
+		return slog.AnyValue(nil)
+	}
+	v := thrift.SlogTStructWrapper{
+		Type:  "*admin.TabletAdminCopiesResult",
+		Value: p,
+	}
+	return slog.AnyValue(v)
+}
+
+var _ slog.LogValuer = (*TabletAdminCopiesResult)(nil)
+
+// Attributes:
+//   - Credential
+//   - Table
 //   - Options
 type TabletAdminPromoteArgs struct {
 	Credential []byte          `thrift:"credential,1" db:"credential" json:"credential"`
@@ -20268,11 +23191,11 @@ func (p *TabletAdminPromoteResult) ReadField0(ctx context.Context, iprot thrift.
 	tSlice := make([]*Promotion, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem158 := &Promotion{}
-		if err := _elem158.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem158), err)
+		_elem172 := &Promotion{}
+		if err := _elem172.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem172), err)
 		}
-		p.Success = append(p.Success, _elem158)
+		p.Success = append(p.Success, _elem172)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
@@ -22024,11 +24947,11 @@ func (p *TabletAdminTransfersResult) ReadField0(ctx context.Context, iprot thrif
 	tSlice := make([]*Transfer, 0, size)
 	p.Success = tSlice
 	for i := 0; i < size; i++ {
-		_elem159 := &Transfer{}
-		if err := _elem159.Read(ctx, iprot); err != nil {
-			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem159), err)
+		_elem173 := &Transfer{}
+		if err := _elem173.Read(ctx, iprot); err != nil {
+			return thrift.PrependError(fmt.Sprintf("%T error reading struct: ", _elem173), err)
 		}
-		p.Success = append(p.Success, _elem159)
+		p.Success = append(p.Success, _elem173)
 	}
 	if err := iprot.ReadListEnd(ctx); err != nil {
 		return thrift.PrependError("error reading list end: ", err)
