@@ -18,6 +18,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -51,6 +52,7 @@ func TestMain(m *testing.M) {
 //	exits CODE ARG...   run tabletd, which must exit with that code
 //	unread CODE ARG...  the same, with nobody reading standard output
 //	settled ARG...      run tabletd, again while it says that a server was too slow to answer
+//	until REGEXP ARG... run tabletd, again until its standard output matches
 //	certificate NAME    write NAME.pem and NAME.key, self-signed for 127.0.0.1
 func TestScripts(t *testing.T) { runScripts(t, "script") }
 
@@ -64,7 +66,7 @@ func runScripts(t *testing.T, dir string, variables ...string) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve": scriptServe, "signal": scriptSignal, "stopped": scriptStopped, "await": scriptAwait,
-			"exits": scriptExits, "unread": scriptUnread, "settled": scriptSettled, "certificate": scriptCertificate,
+			"exits": scriptExits, "unread": scriptUnread, "settled": scriptSettled, "until": scriptUntil, "certificate": scriptCertificate,
 		},
 	})
 }
@@ -161,6 +163,15 @@ func scriptSettled(ts *testscript.TestScript, _ bool, args []string) {
 		}
 	}
 	ts.Fatalf("a server never answered")
+}
+
+func scriptUntil(ts *testscript.TestScript, _ bool, args []string) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		if ts.Check(ts.Exec("tabletd", args[1:]...)); regexp.MustCompile(args[0]).MatchString(ts.ReadFile("stdout")) {
+			return
+		}
+	}
+	ts.Fatalf("the output never matched %q", args[0])
 }
 
 func scriptUnread(ts *testscript.TestScript, _ bool, args []string) {

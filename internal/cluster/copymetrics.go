@@ -80,7 +80,8 @@ func (h *Host) collectCopies(metrics chan<- prometheus.Metric) {
 	lag, following := map[catalog.TableID]time.Duration{}, map[catalog.TabletID]int{}
 	for _, s := range c.Sent {
 		if record := h.catalog.Tablet(s.Tablet); record != nil && record.Standby(s.Target) != nil {
-			if lag[s.Table] = max(lag[s.Table], s.Lag); s.Following {
+			// A session outlasts its target until it expires.
+			if lag[s.Table] = max(lag[s.Table], s.Lag); s.Following && h.catalog.MemberAt(s.Target) != nil {
 				following[s.Tablet]++
 			}
 		}

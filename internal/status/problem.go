@@ -165,7 +165,9 @@ type Fact struct{ Label, Text string }
 
 // Facts says since when a problem has lasted, what it holds and what follows from it.
 func (p Problem) Facts(now Time) (facts []Fact) {
-	if len(p.Servers) > 0 {
+	if len(p.Servers) > 0 && p.OfCopies() {
+		facts = append(facts, Fact{"Copied to", p.Servers[0]})
+	} else if len(p.Servers) > 0 {
 		facts = append(facts, Fact{english.PluralWord(len(p.Servers), "Server", ""), list(p.Servers, "other")})
 	}
 	if f := p.Failure; f.Since != nil {
