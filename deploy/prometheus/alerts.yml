@@ -238,3 +238,36 @@ groups:
           summary: "The draining server {{ $labels.instance }} still has tablets: {{ $value }}"
           description: "Stopping it would interrupt them. For the cause, run: tabletd status"
           runbook_url: docs/runbook.md#tabletddrainstuck
+
+      # Each source reports its own tablets. Without the label instance, a move keeps the alert up.
+      - alert: TabletdStandbysMissing
+        expr: sum by (job, table) (tabletd_standbys_missing) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Table {{ $labels.table }} lacks standbys: {{ $value }}"
+          description: "Fewer follow its tablets than table.standby.count asks for. For the cause, run: tabletd status"
+          runbook_url: docs/runbook.md#tabletdstandbysmissing
+
+      # A standby that does not follow at all lags too, and is the alert above's.
+      - alert: TabletdStandbyLagging
+        expr: max by (job, table) (tabletd_standby_lag_seconds > 30 unless tabletd_standbys_missing > 0)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A standby of table {{ $labels.table }} is {{ $value | humanizeDuration }} behind"
+          description: "A promotion would lose the writes of that time. To find it, run: tabletd copies {{ $labels.table }}"
+          runbook_url: docs/runbook.md#tabletdstandbylagging
+
+      # Retries are at most 5 s apart, but an attempt may run for minutes before it fails.
+      - alert: TabletdCopiesFailing
+        expr: increase(tabletd_copies_failed_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Tablet copies to {{ $labels.instance }} keep failing"
+          description: "Tablets cannot move there, and its standbys fall behind. For the cause, run: tabletd copies"
+          runbook_url: docs/runbook.md#tabletdcopiesfailing

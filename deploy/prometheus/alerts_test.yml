@@ -404,6 +404,63 @@ tests:
               runbook_url: docs/runbook.md#tabletddrainstuck
       - { alertname: TabletdDrainStuck, eval_time: 15m }
 
+  - name: missing standbys fire across a move, and neither a split nor their lag does
+    interval: 1m
+    input_series:
+      - { series: 'tabletd_standbys_missing{job="one", instance="a", table="t"}', values: 2x7 0x15 }
+      - { series: 'tabletd_standby_lag_seconds{job="one", instance="a", table="t"}', values: 0+60x7 0x15 }
+      - { series: 'tabletd_standbys_missing{job="one", instance="b", table="t"}', values: 0x7 2x9 0x5 }
+      - { series: 'tabletd_standby_lag_seconds{job="one", instance="b", table="t"}', values: 0x7 0+60x9 0x5 }
+      - { series: 'tabletd_standbys_missing{job="one", instance="a", table="split"}', values: 0x14 2 0x7 }
+    alert_rule_test:
+      - { alertname: TabletdStandbysMissing, eval_time: 14m }
+      - alertname: TabletdStandbysMissing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job: one, table: t, severity: warning }
+            exp_annotations:
+              summary: "Table t lacks standbys: 2"
+              description: "Fewer follow its tablets than table.standby.count asks for. For the cause, run: tabletd status"
+              runbook_url: docs/runbook.md#tabletdstandbysmissing
+      - { alertname: TabletdStandbyLagging, eval_time: 16m }
+      - { alertname: TabletdStandbysMissing, eval_time: 18m }
+
+  - name: lag fires once it lasts, and a burst does not
+    interval: 1m
+    input_series:
+      - { series: 'tabletd_standby_lag_seconds{job="one", instance="a", table="t"}', values: 0.2 90x7 0.2x3 }
+      - { series: 'tabletd_standbys_missing{job="one", instance="a", table="t"}', values: 0x12 }
+      - { series: 'tabletd_standby_lag_seconds{job="one", instance="b", table="t"}', values: 40x8 0x3 }
+      - { series: 'tabletd_standby_lag_seconds{job="one", instance="a", table="burst"}', values: 1x2 120x3 1x5 }
+    alert_rule_test:
+      - { alertname: TabletdStandbyLagging, eval_time: 4m }
+      - alertname: TabletdStandbyLagging
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { job: one, table: t, severity: warning }
+            exp_annotations:
+              summary: A standby of table t is 1m 30s behind
+              description: "A promotion would lose the writes of that time. To find it, run: tabletd copies t"
+              runbook_url: docs/runbook.md#tabletdstandbylagging
+      - { alertname: TabletdStandbyLagging, eval_time: 9m }
+
+  - name: copies that keep failing fire, and one failure does not
+    interval: 1m
+    input_series:
+      - { series: 'tabletd_copies_failed_total{instance="full"}', values: 0+12x12 144x8 }
+      - { series: 'tabletd_copies_failed_total{instance="once"}', values: 0 0 1x18 }
+    alert_rule_test:
+      - { alertname: TabletdCopiesFailing, eval_time: 9m }
+      - alertname: TabletdCopiesFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { instance: full, severity: warning }
+            exp_annotations:
+              summary: Tablet copies to full keep failing
+              description: "Tablets cannot move there, and its standbys fall behind. For the cause, run: tabletd copies"
+              runbook_url: docs/runbook.md#tabletdcopiesfailing
+      - { alertname: TabletdCopiesFailing, eval_time: 18m }
+
   - name: an embedded server fires none of a cluster's alerts
     interval: 1m
     input_series:
