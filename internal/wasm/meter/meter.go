@@ -94,7 +94,11 @@ func Rewrite(module []byte) ([]byte, error) {
 	}
 
 	globals, zero := &sections[globalSection], []byte{typeI32, 1, opI32Const, 0, opEnd}
-	m := meter{fuel: globals.add(zero), stop: globals.add(zero), length: globals.add(zero)}
+	m := meter{fuel: globals.count}
+	if err := m.checkItems(&sections); err != nil {
+		return nil, err
+	}
+	m.fuel, m.stop, m.length = globals.add(zero), globals.add(zero), globals.add(zero)
 	sections[exportSection].add(exportOfGlobal(Fuel, m.fuel))
 	sections[exportSection].add(exportOfGlobal(Stop, m.stop))
 	noArguments := sections[typeSection].add([]byte{typeFunction, 0, 0})
