@@ -261,6 +261,30 @@ func TestAFailureNamesItsKeyAndKeepsCellsOutOfLogs(t *testing.T) {
 	}
 }
 
+func TestAKeysLabelCoversACompactionsWordsOnlyIfTheyAreAboutThatLabel(t *testing.T) {
+	labelled := entry("b", 0, "secret")
+	labelled.Key.Visibility = []byte("top")
+	plain, mixed := []cell.Entry{entry("a", 1, "1"), entry("b", 1, "private"), entry("b", 0, "2")}, []cell.Entry{entry("b", 1, "private"), labelled}
+	ofNoItem := &scripted{small{most: nativeMaxBytes}, abi.Filter, abi.AppendField(abi.AppendNumber(abi.AppendNumber(nil, abi.Failed), abi.NoItem), "secret")}
+	for i, c := range []struct {
+		module       abi.Sandbox
+		class, scope string
+		all          []cell.Entry
+		anyLabel     bool
+	}{
+		{new(native), "Spoil", "minc", plain, false}, {new(native), "Spoil", "majc", mixed, true}, {new(native), "Spoil", "scan", mixed, false},
+		{new(native), "Sum", "minc", mixed, false}, {ofNoItem, "Grep", "minc", mixed, true},
+	} {
+		stack, err := build(c.module, c.class, Env{Scope: c.scope, Options: map[string]string{"how": "panic", "all": "true"}}, &sorted{all: c.all})
+		if err == nil {
+			_, err = read(stack, cell.Range{}, cell.Families{})
+		}
+		if failure, ok := errors.AsType[*abi.Failure](err); !ok || failure.AnyLabel != c.anyLabel {
+			t.Errorf("case %d gave %.100v, and AnyLabel should be %v", i, err, c.anyLabel)
+		}
+	}
+}
+
 func TestAFactoryGetsItsEnvAndItsWordsStayOutOfLogs(t *testing.T) {
 	_, err := Run("Spoil", Env{Scope: "minc", Now: time.Unix(99, 0), Authorizations: [][]byte{[]byte("x")}}, nil)
 	const said = "minc true 99 [x]"

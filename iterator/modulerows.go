@@ -81,11 +81,22 @@ func (t *guestTransformer) fill() error {
 			return err
 		}
 	}
-	if err := t.endBatch(t.countedKey); err != nil {
+	if err := t.endBatch(t.countedKey, t.hasMixedLabels); err != nil {
 		return err
 	}
 	t.rowsLeft = len(t.starts)
 	return t.checkOutput(t.results)
+}
+
+func (t *guestTransformer) hasMixedLabels(item int) bool {
+	label, row := t.countedKey(item).Visibility, t.item(item)
+	var e cell.Entry
+	for range row.Count() {
+		if row.Entry(&e); !bytes.Equal(e.Key.Visibility, label) {
+			return true
+		}
+	}
+	return false
 }
 
 // readRow makes no item of a row that has only delete markers.
@@ -211,7 +222,7 @@ func (c *guestCombiner) fill() (err error) {
 	}
 	if err != nil {
 		return err
-	} else if err := c.endBatch(c.countedKey); err != nil {
+	} else if err := c.endBatch(c.countedKey, nil); err != nil {
 		return err
 	}
 	results := c.results

@@ -65,7 +65,7 @@ func guestFactory(c *abi.Class) Factory {
 		} else if b.results.End() != nil {
 			return nil, abi.Malformed()
 		}
-		base := guestIterator{reader: reader{source: source}, guestBatch: b}
+		base := guestIterator{reader: reader{source: source}, guestBatch: b, seesEveryLabel: env.Scope != Scan}
 		o := optionReader{values: options}
 		switch c.Kind {
 		case abi.Filter:
@@ -136,7 +136,8 @@ func tooLargeForGuest(most int) error {
 type guestIterator struct {
 	reader
 	guestBatch
-	batchBytes int
+	batchBytes     int
+	seesEveryLabel bool
 
 	aside    []byte
 	setAside abi.Reader
@@ -189,17 +190,22 @@ func (g *guestIterator) takeAside(step guestStep) *cell.Entry {
 }
 
 // endBatch calls the guest, if there is anything to show it. A failure that names
-// no item is reported with the first one's key.
-func (g *guestIterator) endBatch(keyOf func(item int) *cell.Key) error {
+// no item is reported with the first one's key. Mixed, if set, reports an item with
+// several labels, whose key so cannot say who may read the guest's words.
+func (g *guestIterator) endBatch(keyOf func(item int) *cell.Key, mixed func(item int) bool) error {
 	g.setAside = abi.NewReader(g.aside)
 	if len(g.starts) == 0 {
 		g.results = abi.Reader{}
 		return nil
 	}
-	if culprit, err := g.send(); err != nil {
-		return &Error{Key: keyOf(max(culprit, 0)), Err: err}
+	culprit, err := g.send()
+	if err == nil {
+		return nil
 	}
-	return nil
+	if failure, ok := errors.AsType[*abi.Failure](err); ok && failure.Said != "" && g.seesEveryLabel {
+		failure.AnyLabel = culprit < 0 || mixed != nil && mixed(culprit)
+	}
+	return &Error{Key: keyOf(max(culprit, 0)), Err: err}
 }
 
 // countedKey returns the first key of an item that begins with a count.
@@ -259,7 +265,7 @@ func (f *guestFilter) fill() error {
 			f.request = abi.AppendEntry(f.request, e)
 		}
 	}
-	if err := f.endBatch(f.key); err != nil {
+	if err := f.endBatch(f.key, nil); err != nil {
 		return err
 	}
 	if f.verdicts = f.results.Bytes(uint64(len(f.starts))); f.results.End() != nil {

@@ -62,7 +62,7 @@ type Failure struct {
 	Problem string
 	// Said is in the guest's. It may quote any cell that its instance has ever seen.
 	Said string
-	// AnyLabel says that Said is about no one cell, and comes from a guest that sees every label.
+	// AnyLabel says that Said is about cells of no one label, and comes from a guest that sees every label.
 	AnyLabel bool
 }
 
