@@ -110,6 +110,8 @@ type tenantKey struct {
 type caller struct {
 	table, user string
 	role        Role
+	// everyone stands for all users.
+	everyone bool
 }
 
 // Sandbox returns a context under which package iterator runs modules for t.
@@ -118,7 +120,7 @@ func (h *Host) Sandbox(ctx context.Context, t Tenant) context.Context {
 	for _, a := range t.Authorizations {
 		authorizations = abi.AppendField(authorizations, a)
 	}
-	return abi.WithSandbox(ctx, &sandbox{h, tenantKey{caller{t.Table, t.User, t.Role}, string(authorizations)}})
+	return abi.WithSandbox(ctx, &sandbox{h, tenantKey{caller{table: t.Table, user: t.User, role: t.Role}, string(authorizations)}})
 }
 
 // Stranger returns a user's name that nobody else has, for work that knows no user.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -415,4 +416,48 @@ func FuzzMeter(f *testing.F) {
 			t.Errorf("the result is refused: %v", err)
 		}
 	})
+}
+
+func TestAnIdleInstanceKeepsNoStack(t *testing.T) {
+	const descend = "\x20\x00\x04\x40\x20\x00\x41\x01\x6b\x10\x02\x0b" // calls itself with one less, unless that is 0
+	r := newRig(t, assembly{code: "\x41\x80\x80\x10\x10\x02", helper: descend})
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	r.class(ann)
+	before := heap()
+	if _, err := r.run(ann); err != nil {
+		t.Fatal(err)
+	}
+	if kept := heap() - before; kept > 1<<20 {
+		t.Errorf("%d bytes are kept, which no limit counts", kept)
+	}
+	if _, idle, _ := r.held(); idle == 0 {
+		t.Error("the instance is gone")
+	}
+}
+
+func TestACrowdOfReadersWaitsAndLeavesMemoryForCompactions(t *testing.T) {
+	r := newRig(t, assembly{code: forever})
+	const crowd = maxTableTurns + 4
+	r.change(func(l *config.Wasm) { l.TotalBytes = 2 * (maxTableTurns + 1) * page })
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer r.Close()
+	var ended atomic.Int32
+	for i := range crowd {
+		module := r.class(Tenant{Table: "1", Role: Reader, User: strconv.Itoa(i)}).Module
+		running.Go(func() { _, _ = module.Call(t.Context(), nil, []byte{0}); ended.Add(1) })
+	}
+	r.await("all have called", func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return len(r.mu.turns) >= crowd || ended.Load() > 0
+	})
+	if _, err := r.class(Tenant{Table: "1"}).Module.Call(t.Context(), nil, nil); err != nil || ended.Load() > 0 {
+		t.Errorf("%d readers failed, and a compaction got %v", ended.Load(), err)
+	}
 }

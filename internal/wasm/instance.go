@@ -32,8 +32,7 @@ type instance struct {
 	bytes int64
 	stale bool
 
-	guest           api.Module
-	prepare, answer api.Function
+	guest api.Module
 	// space is reserved for all the memory that the guest may come to have.
 	space []byte
 	// refused is why the memory last did not grow, and said is the start of standard error, in this call.
@@ -67,7 +66,7 @@ func (in *instance) start(ctx context.Context) (err error) {
 	if err != nil {
 		return abi.Failf("the guest cannot be instantiated: %s", firstLine(err))
 	}
-	in.guest, in.prepare, in.answer = guest, guest.ExportedFunction(abi.BufferExport), guest.ExportedFunction(abi.CallExport)
+	in.guest = guest
 	in.stopping.Lock()
 	in.fuel, in.stop = guest.ExportedGlobal(meter.Fuel).(api.MutableGlobal), guest.ExportedGlobal(meter.Stop).(api.MutableGlobal)
 	in.stopping.Unlock()
@@ -77,16 +76,18 @@ func (in *instance) start(ctx context.Context) (err error) {
 	return nil
 }
 
+// call looks its functions up anew. Each holds on to the native stack that it has
+// grown, which no limit counts, so an idle instance must have none.
 func (in *instance) call(ctx context.Context, dst, request []byte) ([]byte, error) {
 	err := in.run(ctx, func() error {
 		stack := []uint64{uint64(len(request))}
-		if err := in.prepare.CallWithStack(ctx, stack); err != nil {
+		if err := in.guest.ExportedFunction(abi.BufferExport).CallWithStack(ctx, stack); err != nil {
 			return err
 		} else if !in.guest.Memory().Write(uint32(stack[0]), request) {
 			return abi.Failf("the guest's buffer lies outside its memory")
 		}
 		stack[0] = uint64(len(request))
-		if err := in.answer.CallWithStack(ctx, stack); err != nil {
+		if err := in.guest.ExportedFunction(abi.CallExport).CallWithStack(ctx, stack); err != nil {
 			return err
 		}
 		response, ok := in.guest.Memory().Read(uint32(stack[0]>>32), uint32(stack[0]))

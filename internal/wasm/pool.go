@@ -16,6 +16,9 @@ const (
 	sweepEvery = 30 * time.Second
 	// A call waits for its turn for at most this many time limits.
 	turnWaitLimits = 6
+	// All of a table's readers, or its writers, get the turns of a few users, up to a limit.
+	usersPerTable = 4
+	maxTableTurns = 32
 )
 
 // pool is the instances and their memory. Host.mu guards it.
@@ -42,11 +45,29 @@ type turns struct {
 	wanted  int
 }
 
+// takeTurn waits among the caller's own calls, and then among the table's of that role:
+// a crowd of users would otherwise take the table's memory, and fail its compactions.
 func (h *Host) takeTurn(ctx context.Context, c caller, limits config.Wasm) (end func(), err error) {
+	each, longest := min(max(runtime.GOMAXPROCS(0), 2), 16), turnWaitLimits*limits.CallTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, longest, abi.Failf("the guest's earlier calls have kept this one waiting for %v", longest))
+	defer cancel()
+	endOwn, err := h.awaitTurn(ctx, c, each)
+	if err != nil || c.table == "" { // trials have no table, and must not wait for each other
+		return endOwn, err
+	}
+	endShared, err := h.awaitTurn(ctx, caller{table: c.table, role: c.role, everyone: true}, min(usersPerTable*each, maxTableTurns))
+	if err != nil {
+		endOwn()
+		return nil, err
+	}
+	return func() { endShared(); endOwn() }, nil
+}
+
+func (h *Host) awaitTurn(ctx context.Context, c caller, most int) (end func(), err error) {
 	h.mu.Lock()
 	t := h.mu.turns[c]
 	if t == nil {
-		t = &turns{running: make(chan struct{}, min(max(runtime.GOMAXPROCS(0), 2), 16))}
+		t = &turns{running: make(chan struct{}, most)}
 		h.mu.turns[c] = t
 	}
 	t.wanted++
@@ -62,12 +83,9 @@ func (h *Host) takeTurn(ctx context.Context, c caller, limits config.Wasm) (end 
 	case t.running <- struct{}{}:
 		return func() { <-t.running; leave() }, nil
 	case <-ctx.Done():
-		err = context.Cause(ctx)
-	case <-time.After(turnWaitLimits * limits.CallTimeout):
-		err = abi.Failf("the guest's earlier calls have kept this one waiting for %v", turnWaitLimits*limits.CallTimeout)
+		leave()
+		return nil, context.Cause(ctx)
 	}
-	leave()
-	return nil, err
 }
 
 // borrow returns the tenant's most recently used instance, or one that is yet to start.
