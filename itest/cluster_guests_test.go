@@ -3,9 +3,11 @@
 package itest
 
 import (
+	"strings"
 	"testing"
 
 	"tabletd/cell"
+	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
 )
 
@@ -26,6 +28,15 @@ func TestClusterRunsGuestsForForwardedCalls(t *testing.T) {
 	ann := entry.newUser("ann")
 	entry.allow("ann", "t", proxy.TablePermission_READ)
 	ann.wantScan("t", remembers, "a f:q [first]", "b f:q [first second]")
+
+	// What a guest printed in a minc is for operators, whichever server is asked.
+	entry.set("t", "table.iterator.minc.g=30,example.HasTag", "table.iterator.minc.g.opt.how=traps")
+	entry.write("t", put("d", secretTags))
+	wantRaised[*admin.Refused](t, entry.Admin.Unload(t.Context(), entry.Credential, "t", &admin.TabletOptions{}), secretTags)
+	if message := ann.tablets("t")[0].Failure.GetMessage(); strings.Contains(message, secretTags) || !strings.Contains(message, "trapped") {
+		t.Errorf("a reader is told: %s", message)
+	}
+	entry.unset("t", "table.iterator.minc.g.opt.how")
 	for _, n := range c.nodes {
 		n.wantMetricAt(1, "tabletd_wasm_compilations_total")
 	}

@@ -11,6 +11,7 @@ import (
 	"tabletd/internal/standby"
 	"tabletd/internal/tserver"
 	"tabletd/internal/wal"
+	"tabletd/internal/wasm/abi"
 	"tabletd/iterator"
 	"tabletd/minc"
 )
@@ -34,6 +35,7 @@ type wireError struct {
 	Kinds   []string     `json:"kinds,omitempty"`
 	Failure *wireFailure `json:"failure,omitempty"`
 	Blamed  *wireBlame   `json:"blamed,omitempty"`
+	Guest   *wireGuest   `json:"guest,omitempty"`
 	// Property is one whose value is invalid.
 	Property string `json:"property,omitempty"`
 	// Private is the part of Text that Redacted stands in for.
@@ -47,6 +49,9 @@ type wireBlame struct {
 	Property, Name, Class string
 	Key                   *cell.Key
 }
+
+// wireGuest is an abi.Failure, less its text.
+type wireGuest struct{ AnyLabel bool }
 
 // wireFailure is a minc.Failure.
 type wireFailure struct {
@@ -77,6 +82,9 @@ func packError(err error) *wireError {
 	if e, ok := errors.AsType[*iterator.Error](err); ok {
 		w.Blamed = &wireBlame{e.Context, e.Panicked, e.Property, e.Name, e.Class, e.Key}
 	}
+	if f, ok := errors.AsType[*abi.Failure](err); ok {
+		w.Guest = &wireGuest{f.AnyLabel}
+	}
 	if e, ok := errors.AsType[*config.ValueError](err); ok {
 		w.Property = e.Key
 	}
@@ -104,6 +112,9 @@ func (w *wireError) unpack() error {
 	}
 	if b := w.Blamed; b != nil {
 		e.causes = append(e.causes, &iterator.Error{Context: b.Context, Panicked: b.Panicked, Property: b.Property, Name: b.Name, Class: b.Class, Key: b.Key})
+	}
+	if w.Guest != nil {
+		e.causes = append(e.causes, &abi.Failure{AnyLabel: w.Guest.AnyLabel})
 	}
 	if w.Property != "" {
 		e.causes = append(e.causes, &config.ValueError{Key: w.Property})

@@ -11,6 +11,7 @@ import (
 	"tabletd/internal/guard"
 	"tabletd/internal/peer"
 	"tabletd/internal/tserver"
+	"tabletd/internal/wasm/abi"
 	"tabletd/iterator"
 	"tabletd/minc"
 )
@@ -46,6 +47,16 @@ func TestAnErrorKeepsItsKindAndWhatMustBeWithheld(t *testing.T) {
 		}
 		if private, _ := errors.AsType[redactable](err); guard.Redact(err) != blamed.Redacted() || private.Error() != blamed.Error() {
 			t.Errorf("a log would get %q", guard.Redact(err))
+		}
+	}
+}
+
+func TestAGuestsFailureKeepsWhoMayReadIt(t *testing.T) {
+	for _, anyLabel := range []bool{false, true} {
+		blamed := &iterator.Error{Err: &abi.Failure{Problem: "it trapped", Said: "secret", AnyLabel: anyLabel}}
+		err := sent(t, envelope[none]{Error: packError(blamed)}).Error.unpack()
+		if f, ok := errors.AsType[*abi.Failure](err); !ok || f.AnyLabel != anyLabel || guard.Redact(err) != blamed.Redacted() {
+			t.Errorf("with AnyLabel %v the failure is %+v, and a log would get %q", anyLabel, f, guard.Redact(err))
 		}
 	}
 }
