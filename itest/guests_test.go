@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"tabletd/cell"
+	"tabletd/internal/status"
 	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
 )
@@ -174,6 +175,9 @@ func (g guests) missing() {
 	g.wantBroken("missing", "context", "missing.wasm: no such file", cells)
 	wantError(g.t, errorOf(g.tryScan("missing", scanThrough("example.HasTag"))), "missing.wasm: no such file")
 	g.wantMetricAt(1, "tabletd_table_settings_invalid", "table=missing")
+	if repair := status.RepairTablet(g.tablets("missing")[0]); !strings.Contains(repair.Advice, "module") || strings.Contains(repair.Command, "unset") {
+		g.t.Errorf("to repair: %v", repair)
+	}
 
 	g.install(dir, "missing", g.examples, 0.5)
 	eventually(g.t, "the half is found wanting", func() bool {
@@ -358,11 +362,11 @@ func (g guests) constraints() {
 	wantError(g.t, writer.Write(g.ctx, "checked", []cell.Mutation{put("d", "traps")}), "code -1: the guest trapped")
 	for value, want := range map[string]proxy.ConditionalStatus{"errs": proxy.ConditionalStatus_VIOLATED, "good": proxy.ConditionalStatus_ACCEPTED} {
 		absent := &proxy.Condition{Column: &proxy.Column{ColFamily: []byte("f"), ColQualifier: []byte("q")}, Iterators: scanThrough("test.Rows").Iterators}
-		status := result(writer.Proxy.UpdateRowConditionally(g.ctx, writer.Credential, "checked", []byte(value), &proxy.ConditionalUpdates{
+		got := result(writer.Proxy.UpdateRowConditionally(g.ctx, writer.Credential, "checked", []byte(value), &proxy.ConditionalUpdates{
 			Conditions: []*proxy.Condition{absent}, Updates: []*proxy.ColumnUpdate{{ColFamily: []byte("f"), ColQualifier: []byte("q"), Value: []byte(value)}},
 		})).of(g.t)
-		if status != want {
-			g.t.Errorf("a conditional write of %s is %v", value, status)
+		if got != want {
+			g.t.Errorf("a conditional write of %s is %v", value, got)
 		}
 	}
 	g.wantCells("checked", []string{"c f:q fine", "good f:q good"})

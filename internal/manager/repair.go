@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"tabletd/internal/config"
 	"tabletd/internal/security"
 	"tabletd/internal/wasm/abi"
 	"tabletd/iterator"
@@ -32,7 +33,7 @@ func (s Scope) Names() (table, namespace *string) {
 }
 
 // repair returns nil if no change is known to help, as when the setting at fault
-// is the site's. blamed is nil unless an iterator is at fault.
+// is the site's, or the fault is in a module's file. blamed is nil unless an iterator is at fault.
 func (m *Manager) repair(p place, f *Failure, blamed *iterator.Error) *Repair {
 	if p.require(security.ToReadTableProperties) != nil {
 		return nil
@@ -50,9 +51,9 @@ func (m *Manager) repair(p place, f *Failure, blamed *iterator.Error) *Repair {
 			return setOnTable("table.custom.volume.preferred", volumes)
 		}
 		return nil
-	case f.Property == "":
+	case f.Property == "" || f.Reason == minc.ReasonContext && listsModules(m.effective(p)):
 		return nil
-	case blamed != nil && blamed.Key != nil && strings.HasSuffix(blamed.Class, "Combiner") && !blamed.Panicked && !isGuests(blamed):
+	case blamed != nil && blamed.Key != nil && strings.HasSuffix(blamed.Class, "Combiner") && !blamed.Panicked && !isGuests(f.Err):
 		// Without the combiner a flush would drop all but the newest of the values
 		// that it adds up. This loses only those that it cannot read.
 		return setOnTable(f.Property+".opt.lossy", "true")
@@ -70,6 +71,11 @@ func (m *Manager) repair(p place, f *Failure, blamed *iterator.Error) *Repair {
 		}
 	}
 	return nil
+}
+
+func listsModules(properties map[string]string) bool {
+	_, err := config.ParseClasspath(properties[config.ClasspathKey(config.ContextName(properties))])
+	return err == nil
 }
 
 func delegates(chooser string) bool {

@@ -40,6 +40,8 @@ func RepairCompactions(f *admin.Failure, table string) Repair {
 		return Repair{Advice: "correct or remove the setting through a Thrift client, since no command line can name it"}
 	case f.Repair != nil:
 		return changeSettings(f)
+	case f.Reason == "context" && strings.Contains(f.Message, ".wasm"):
+		return Repair{"put a working module at that path on every server, which takes it up by itself, and try the result", command("config", "check", "--table", table)}
 	case f.Property != nil || f.Reason == "chooser" || f.Reason == "iterator" || f.Reason == "context":
 		return Repair{"correct the setting where it is made, which may be the site file, and try the result", command("config", "check", "--table", table)}
 	case strings.Contains(f.Message, "corrupt file"):
