@@ -3,8 +3,6 @@
 package itest
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -133,19 +131,13 @@ func TestAStandbysRottenFileIsMendedBeforeItTakesOver(t *testing.T) {
 	a.set("t", "table.standby.count=1")
 	r.awaitStandbys("t", 1)
 	file := r.records("t")[0].Files[0]
-	rot := func(n *node, name string) {
-		path := filepath.Join(n.options.DataDir, name)
-		contents := result(os.ReadFile(path)).of(t)
-		contents[len(contents)/2]++
-		must(t, os.WriteFile(path, contents, 0o600))
-	}
-	rot(b, "copies/"+file.Base())
+	b.rot("copies/" + file.Base())
 	a.move("t", "", b)
 	a.wantCells("t", want)
 
 	// The other way round, the standby keeps what it has.
 	r.awaitStandbys("t", 1)
-	rot(b, "copies/"+file.Base())
+	b.rot("copies/" + file.Base())
 	a.move("t", "", a)
 	a.compactFully("t")
 	a.wantCells("t", want)

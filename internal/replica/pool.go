@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/datadir"
 	"tabletd/internal/guard"
+	"tabletd/internal/signal"
 	"tabletd/volume"
 )
 
@@ -24,47 +26,61 @@ type Pool struct {
 	fs        volume.FS
 	home, dir string
 
-	mu sync.Mutex
-	// locked has a channel for each name in use, which closes when it is free.
-	locked map[string]chan struct{}
+	mu     sync.Mutex
+	locked map[string]*use
+}
+
+// use is a hold on a name.
+type use struct {
+	// ended closes when the name is free, and gotOn tells of each piece until then.
+	ended chan struct{}
+	gotOn signal.Broadcast
 }
 
 func newPool(fsys volume.FS, home string) *Pool {
-	return &Pool{fs: fsys, home: home, dir: filepath.Join(home, catalog.CopiesDir), locked: map[string]chan struct{}{}}
+	return &Pool{fs: fsys, home: home, dir: filepath.Join(home, catalog.CopiesDir), locked: map[string]*use{}}
 }
 
 func (p *Pool) path(base string) string { return filepath.Join(p.dir, base) }
 
-// TryLock keeps a name from being fetched or removed by others. If it is taken, unlock
-// is nil, and free closes once it is not.
-func (p *Pool) TryLock(base string) (unlock func(), free <-chan struct{}) {
+// TryLock keeps a name from being fetched or removed by others. It returns nil if the name is taken.
+func (p *Pool) TryLock(base string) (unlock func()) {
+	unlock, _ = p.tryLock(base)
+	return unlock
+}
+
+func (p *Pool) tryLock(base string) (unlock func(), holder *use) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if taken := p.locked[base]; taken != nil {
 		return nil, taken
 	}
-	mine := make(chan struct{})
+	mine := &use{ended: make(chan struct{})}
 	p.locked[base] = mine
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		delete(p.locked, base)
-		close(mine)
-	}, nil
+		close(mine.ended)
+	}, mine
 }
 
-func (p *Pool) lock(ctx context.Context, base string) (unlock func(), _ error) {
+func (p *Pool) lock(ctx context.Context, base string, from *Transfer) (unlock func(), mine *use, _ error) {
 	for ctx.Err() == nil {
-		unlock, free := p.TryLock(base)
+		unlock, holder := p.tryLock(base)
 		if unlock != nil {
-			return unlock, nil
+			return unlock, holder, nil
 		}
 		select {
-		case <-free:
+		case <-holder.gotOn.Next():
+			if from != nil {
+				from.Got(0, true)
+			}
+		case <-holder.ended:
 		case <-ctx.Done():
 		}
 	}
-	return nil, context.Cause(ctx)
+	return nil, nil, context.Cause(ctx)
 }
 
 // List returns the bytes of each name, whole or in part.
@@ -88,7 +104,8 @@ func (p *Pool) Remove(base string) error {
 	return errors.Join(remove(p.fs, p.path(base)), remove(p.fs, p.path(base)+partSuffix))
 }
 
-func (p *Pool) sync() error {
+// Sync makes the names of the whole files durable.
+func (p *Pool) Sync() error {
 	if err := p.fs.SyncDir(p.dir); !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
@@ -117,27 +134,37 @@ func (p *Pool) Obtain(ctx context.Context, ref catalog.Ref, from *Transfer) erro
 	if datadir.WriterOf(base) == "" {
 		return fmt.Errorf("%q is not the name of a sorted file", base)
 	}
-	unlock, err := p.lock(ctx, base)
+	unlock, mine, err := p.lock(ctx, base, from)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	kept := p.path(base)
-	switch err := p.Check(ref); {
-	case err == nil && (from == nil || !from.Verify):
+	if from != nil {
+		got := from.Got
+		from = new(*from)
+		from.Got = func(bytes int64, kept bool) {
+			mine.gotOn.Notify()
+			got(bytes, kept)
+		}
+	}
+	kept, linked := p.path(base), false
+	if err = p.Check(ref); errors.Is(err, os.ErrNotExist) {
+		if err := p.fs.MkdirAll(p.dir); err != nil {
+			return err
+		}
+		// A tablet that has been here may have left it. If not, or not any more, it is fetched.
+		if linked = guard.Link(p.fs, filepath.Join(p.home, datadir.WrittenName(base, ref.Raw)), kept) == nil; linked {
+			err = cmp.Or(remove(p.fs, kept+partSuffix), p.Check(ref))
+		}
+	}
+	switch {
+	case err == nil && (from == nil || !from.Verify && !linked):
 		return nil
 	case err == nil:
 		if good, err := from.verify(ctx, p.fs, kept, ref); good || err != nil {
 			return err
 		}
 	case errors.Is(err, os.ErrNotExist):
-		if err := p.fs.MkdirAll(p.dir); err != nil {
-			return err
-		}
-		// A tablet that has been here may have left it. If not, or not any more, it is fetched.
-		if guard.Link(p.fs, filepath.Join(p.home, datadir.WrittenName(base, ref.Raw)), kept) == nil && p.Check(ref) == nil {
-			return remove(p.fs, kept+partSuffix)
-		}
 		kept += partSuffix
 	case !errors.Is(err, errWrongSize):
 		return err

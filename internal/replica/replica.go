@@ -76,6 +76,8 @@ type Replica struct {
 	log   log
 	// stored is the record of the ready manifest, while that is known to be durable.
 	stored *catalog.Tablet
+	// onDisk are the files of every manifest that may be on disk.
+	onDisk []catalog.File
 
 	mu   sync.Mutex
 	view View
@@ -99,7 +101,7 @@ func (r *Replica) show(v View) {
 	if v.Record != nil {
 		v.Files = withFiles(nil, v.Record)
 	}
-	v.LogBytes = r.log.bytes()
+	r.onDisk, v.LogBytes = v.Files, r.log.bytes()
 	r.change(func(view *View) { *view = v })
 }
 
@@ -177,7 +179,7 @@ func (r *Replica) Begin(record *catalog.Tablet) error {
 	r.turn.Lock()
 	defer r.turn.Unlock()
 	if r.View().State == Ready {
-		r.change(func(v *View) { v.Files = withFiles(v.Files, record) })
+		r.change(func(v *View) { v.Files = withFiles(r.onDisk, record) })
 		return nil
 	}
 	r.show(View{State: Copying, Record: record, At: time.Now()})
@@ -204,7 +206,7 @@ func (r *Replica) Bootstrap(record *catalog.Tablet, currentAt time.Time) error {
 	} else if was.Record.Epoch == record.Epoch {
 		next.Through, next.At = max(was.Through, next.Through), later(was.At, currentAt)
 	}
-	if err := r.store.Pool.sync(); err != nil {
+	if err := r.store.Pool.Sync(); err != nil {
 		return err
 	}
 	// A hand-over asks again and again, and holds writers meanwhile.
@@ -212,7 +214,7 @@ func (r *Replica) Bootstrap(record *catalog.Tablet, currentAt time.Time) error {
 		r.show(next)
 		return nil
 	}
-	r.stored = nil
+	r.stored, r.onDisk = nil, withFiles(r.onDisk, record)
 	if err := (manifest{Ready, record, currentAt}).write(r.store.fs, r.log.dir); err != nil {
 		return err
 	}

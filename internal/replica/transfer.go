@@ -36,7 +36,7 @@ type Transfer struct {
 	// Intact reports whether a whole file here passes its own checksums. Then, if it
 	// differs from the source's, it is the source's that is damaged.
 	Intact func(context.Context) bool
-	// Got is told of each piece.
+	// Got is told of each piece, and with 0 of each that another transfer gets while this one waits for it.
 	Got func(bytes int64, kept bool)
 }
 

@@ -44,13 +44,14 @@ type attempt struct {
 	started, queued atomic.Bool
 	alive           guard.Progress
 	total, done     atomic.Int64
+	// greeting asks for nothing of the file in hand.
+	greeting atomic.Pointer[Read]
 }
 
 // learn makes an attempt, and answers the waiters whom its success satisfies.
-func (f *follower) learn(source *catalog.Member, waiters []*waiter) error {
+func (f *follower) learn(source *catalog.Member, waiters []*waiter, verify bool) error {
 	k := f.keeper
-	a := &attempt{follower: f, member: source, source: k.Dial(source), suspect: make(chan struct{}, 1)}
-	a.verify = slices.ContainsFunc(waiters, func(w *waiter) bool { return w.Verify })
+	a := &attempt{follower: f, member: source, source: k.Dial(source), verify: verify, suspect: make(chan struct{}, 1)}
 	ctx, cancel := context.WithCancelCause(k.life)
 	defer cancel(nil)
 	f.turn.Lock()
@@ -83,7 +84,7 @@ func (f *follower) learn(source *catalog.Member, waiters []*waiter) error {
 		k.counts.finished.Add(1)
 	}
 	for _, w := range waiters {
-		if w.Verify = false; listing.Version >= w.version {
+		if listing.Version >= w.version {
 			f.answer(w, f.replica.View().Record.Files, nil)
 		}
 	}
@@ -96,10 +97,15 @@ func (a *attempt) advance() {
 	a.keeper.progress.Add(1)
 }
 
-// watch ends an attempt that is in vain, or has stalled.
+// watch ends an attempt that is in vain, or has stalled. It keeps the session of one that
+// gets on without its source, as when it waits for a file that another is fetching.
 func (a *attempt) watch(ctx context.Context, cancel context.CancelCauseFunc) {
-	idle := a.alive.Watch()
+	idle, seen := a.alive.Watch(), a.progress.Load()
 	for {
+		if now, r := a.progress.Load(), a.greeting.Load(); now != seen && r != nil {
+			seen = now
+			go func() { _, _ = a.source.Read(ctx, r) }() // the next real read finds any fault
+		}
 		if a.queued.Load() {
 			a.alive.Tick()
 		}
@@ -171,11 +177,13 @@ func (a *attempt) install(ctx context.Context, listing Listing, currentAt time.T
 
 	a.total.Store(sizeOf(record.Files, k.Home))
 	a.started.Store(true)
+	defer nudge(k.garbage)
 	if err := a.replica.Begin(record); err != nil {
 		return err
 	}
 	for _, ref := range distinctOn(record.Files, k.Home) {
 		before := a.done.Load()
+		a.greeting.Store(&Read{Session: listing.Session, Base: ref.Base(), SumOnly: true})
 		// Check spares a new file the look at all replicas.
 		verify := a.verify || k.Store.Pool.Check(ref) == nil && !a.trusts(ref.File)
 		if err := k.Store.Pool.Obtain(ctx, ref, a.transfer(listing, ref, verify)); err != nil {
@@ -187,7 +195,6 @@ func (a *attempt) install(ctx context.Context, listing Listing, currentAt time.T
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	defer nudge(k.garbage)
 	if err := a.replica.Bootstrap(record, currentAt); err != nil {
 		return fmt.Errorf("bootstrap: %w", err)
 	}
@@ -257,7 +264,9 @@ func (a *attempt) start(ctx context.Context, listing Listing) error {
 		a.mu.session = s
 	}
 	a.mu.Unlock()
-	if same {
+	if same && listing.FilesOnly {
+		return a.source.Start(ctx, s.id)
+	} else if same {
 		return nil
 	} else if old != nil {
 		a.keeper.leave(old)

@@ -66,7 +66,7 @@ func (k *Keeper) collectOnce(ctx context.Context) (empty bool, err error) {
 	unused = slices.DeleteFunc(unused, func(file catalog.File) bool { return slices.Contains(held, file) })
 	var locked []catalog.File
 	for _, file := range unused {
-		if unlock, _ := k.Store.Pool.TryLock(file.Base()); unlock != nil {
+		if unlock := k.Store.Pool.TryLock(file.Base()); unlock != nil {
 			defer unlock()
 			locked = append(locked, file)
 		}

@@ -36,6 +36,9 @@ type follower struct {
 	// turn is held while the replica is learned or retired.
 	turn     sync.Mutex
 	progress atomic.Uint64
+	// verified says that the files have been compared with the source's for the move that
+	// is under way. That outlasts a caller, who may have less time than it takes.
+	verified bool
 
 	mu struct {
 		sync.Mutex
@@ -91,7 +94,6 @@ func (f *follower) notice() {
 
 // enlist fails if the follower has ended.
 func (f *follower) enlist(w *waiter) bool {
-	w.Verify = w.Verify && f.replica.View().State == replica.Ready // any other verifies anyway
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.mu.waiters = append(f.mu.waiters, w)
@@ -144,6 +146,8 @@ func (f *follower) run() {
 		// The waiters come first: each has seen the catalog that makes it wait.
 		waiters := f.waiting()
 		record, source := f.look()
+		arriving := record != nil && record.MovingTo == k.Home
+		f.verified = f.verified && arriving
 		wait := idleReview
 		var err error
 		switch {
@@ -159,8 +163,8 @@ func (f *follower) run() {
 		case len(waiters) == 0 && time.Now().Before(retryAt):
 			wait = time.Until(retryAt)
 		default:
-			if err = f.learn(source, waiters); err == nil {
-				backoff, wait = firstRetryPause, 0
+			if err = f.learn(source, waiters, arriving && !f.verified); err == nil {
+				f.verified, backoff, wait = arriving, firstRetryPause, 0
 				break
 			}
 			retryAt, wait, backoff = time.Now().Add(backoff), backoff, min(2*backoff, maxRetryPause)
@@ -277,7 +281,7 @@ func (f *follower) tombstone() {
 }
 
 // seed is [Keeper.Seed].
-func (f *follower) seed(ctx context.Context, record *catalog.Tablet) error {
+func (f *follower) seed(ctx context.Context, record *catalog.Tablet, currentAt time.Time) error {
 	f.turn.Lock()
 	defer f.turn.Unlock()
 	defer nudge(f.woken)
@@ -287,7 +291,7 @@ func (f *follower) seed(ctx context.Context, record *catalog.Tablet) error {
 	if v := f.replica.View(); gone || v.State == replica.Ready && v.Record.Epoch >= record.Epoch {
 		return nil
 	}
-	err := (&attempt{follower: f}).install(ctx, Listing{Record: record}, time.Now())
+	err := (&attempt{follower: f}).install(ctx, Listing{Record: record}, currentAt)
 	if f.replica.View().State == replica.Copying {
 		f.tombstone()
 	}

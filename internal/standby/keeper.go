@@ -226,8 +226,6 @@ type CatchUp struct {
 	Tablet catalog.TabletID
 	// Urgent passes over the queue and the throttle.
 	Urgent bool
-	// Verify has the files that a standby already has compared with the source's.
-	Verify bool
 }
 
 // CatchUp returns once the replica is ready, with files that are no older than the call,
@@ -261,12 +259,13 @@ func (k *Keeper) CatchUp(ctx context.Context, c *CatchUp) ([]catalog.Ref, error)
 }
 
 // Seed makes the replica of a tablet that this server has just handed over, from the
-// files that it still has. So that does not depend on the new owner.
-func (k *Keeper) Seed(ctx context.Context, record *catalog.Tablet) error {
+// files that it still has. So that does not depend on the new owner, which took no
+// write before currentAt.
+func (k *Keeper) Seed(ctx context.Context, record *catalog.Tablet, currentAt time.Time) error {
 	if err := k.awaitLoaded(ctx); err != nil {
 		return err
 	}
-	return guard.Run(ctx, k.Limits().Copy.Idle, nil, func() error { return k.follower(record.ID).seed(k.life, record) })
+	return guard.Run(ctx, k.Limits().Copy.Idle, nil, func() error { return k.follower(record.ID).seed(k.life, record, currentAt) })
 }
 
 // warn logs each message at most once a minute.

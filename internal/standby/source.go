@@ -48,6 +48,9 @@ type Listing struct {
 	// Age is how long ago the files last held all that the tablet had acknowledged.
 	Age        time.Duration
 	PieceBytes int64
+	// FilesOnly says that no log is sent, so that only a Start after each bootstrap tells
+	// the source how far the target is.
+	FilesOnly bool
 }
 
 // Read asks for a piece of a listed file.

@@ -86,11 +86,11 @@ func (k *Keeper) Succeed(ctx context.Context, record *catalog.Tablet) (*Successi
 	return s, nil
 }
 
-// has also waits for any removal of the files that is under way.
+// has reports whether files are durably in the pool, once any removal that is under way has ended.
 func (k *Keeper) has(ctx context.Context, refs []catalog.Ref) bool {
 	return !slices.ContainsFunc(refs, func(ref catalog.Ref) bool {
 		return ref.Volume == k.Home && k.Store.Pool.Obtain(ctx, ref, nil) != nil
-	})
+	}) && k.Store.Pool.Sync() == nil
 }
 
 // candidate is a ready replica, and the rows that it is to stand for.

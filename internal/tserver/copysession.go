@@ -179,6 +179,7 @@ func (s *Server) BeginCopy(ctx context.Context, b *standby.Begin) (standby.Listi
 	}
 	return standby.Listing{
 		Session: cs.id, Record: cs.listing.record, Version: cs.listing.version, Age: time.Since(cs.listing.currentAt), PieceBytes: pieceBytes,
+		FilesOnly: s.volumes.Log.Shared,
 	}, nil
 }
 
@@ -243,13 +244,12 @@ func (s *Server) checkCopyable(record *catalog.Tablet, target catalog.VolumeID, 
 		return fmt.Errorf("%w: it has just been split, deleted or moved", standby.ErrNotYet)
 	}
 	earlier := slices.DeleteFunc(slices.Clone(record.Logs), func(id catalog.RunID) bool { return id == s.run })
-	recovering := s.catalog.Meta().HomeOf(&catalog.Tablet{Logs: earlier}) != ""
-	switch {
-	case h == nil && recovering:
-		if _, _, err := s.stateOf(record); err != nil {
-			return fmt.Errorf("the tablet has writes that only a log holds: %s", err.Error())
-		}
+	recovering := len(earlier) > 0
+	switch _, _, unserved := s.stateOf(record); {
+	case h == nil && recovering && unserved == nil:
 		return fmt.Errorf("%w: it is being recovered", standby.ErrNotYet)
+	case h == nil && s.catalog.Meta().HomeOf(&catalog.Tablet{Logs: earlier}) != "":
+		return fmt.Errorf("the tablet has writes that only a log holds: %s", unserved.Error())
 	case h == nil && len(earlier) < len(record.Logs), h != nil && h.owns(record) != nil:
 		return fmt.Errorf("%w: it is being loaded or closed", standby.ErrNotYet)
 	case h != nil && (recovering || h.unapplied.forgottenThrough() > record.FlushedSeq):
@@ -277,8 +277,13 @@ func (s *Server) StartCopy(id standby.SessionID) error {
 	if cs == nil || cs.lost {
 		return standby.ErrNoSession
 	}
-	cs.started, c.currentAt[cs.copyKey] = true, cs.listing.currentAt
-	c.rollLocked(cs.target)
+	if c.currentAt[cs.copyKey] = cs.listing.currentAt; cs.anchor == nil {
+		cs.acked = cs.listing.record.FlushedSeq
+	}
+	if !cs.started {
+		cs.started = true
+		c.rollLocked(cs.target)
+	}
 	return nil
 }
 
@@ -349,20 +354,33 @@ func (s *Server) reviewCopies(ctx context.Context) {
 	}
 }
 
+// toCopy returns a tablet's record, if this server is still to copy it to that target.
+func (s *Server) toCopy(key copyKey) *catalog.Tablet {
+	if record := s.catalog.Tablet(key.tablet); record != nil && record.CopiesTo(key.target) && s.isSource(record) {
+		return record
+	}
+	return nil
+}
+
+// overtaken reports whether a session's rows may have taken writes that it knows nothing
+// of: in the tablet's successors, in its next epoch, or on another server.
+func (s *Server) overtaken(cs *copySession) bool {
+	// The state comes first, since a close ends only once the catalog shows it.
+	if cs.hosted != nil && cs.hosted.Status().State == tablet.Closing {
+		return true
+	}
+	record := s.toCopy(cs.copyKey)
+	return record == nil || record.Epoch != cs.epoch
+}
+
 func (s *Server) reviewSessions() (left int) {
 	c, limits := &s.copies, s.limits().Copy
-	wanted := func(key copyKey) *catalog.Tablet {
-		if record := s.catalog.Tablet(key.tablet); record != nil && record.CopiesTo(key.target) && s.isSource(record) {
-			return record
-		}
-		return nil
-	}
 	head := s.log.Head()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.currentAt, func(key copyKey, _ time.Time) bool { return wanted(key) == nil })
+	maps.DeleteFunc(c.currentAt, func(key copyKey, _ time.Time) bool { return s.toCopy(key) == nil })
 	for key, cs := range c.sessions {
-		switch record := wanted(key); {
+		switch record := s.toCopy(key); {
 		case record == nil || record.Epoch != cs.epoch:
 			c.endLocked(cs)
 		case time.Since(cs.heardAt) > limits.Idle:

@@ -18,7 +18,7 @@ const (
 	// pollTime is how long a poll waits for writes, and pollRest how often it looks.
 	pollTime = time.Second
 	pollRest = 10 * time.Millisecond
-	// A shipment ends with the record that passes either of these.
+	// A shipment ends at either of these, though it has room for any one record.
 	shipmentBytes, shipmentScanBytes = 8 << 20, 256 << 20
 	// lastShipmentTime is how long a shutdown lets standbys catch up.
 	lastShipmentTime = 2 * time.Second
@@ -88,7 +88,7 @@ func (s *Server) PollCopies(ctx context.Context, p *standby.Poll) (standby.Shipm
 	for {
 		committed, changed := s.log.Committed(), s.copies.changed.Next()
 		lookedAt := time.Now()
-		shipment, due := s.copies.due(p, s.log.Head(), lookedAt)
+		shipment, due := s.due(p, s.log.Head(), lookedAt)
 		if shipment.Waited = lookedAt.Sub(arrived); len(due) > 0 || shipment.Roll != p.Known || shipment.Waited >= min(pollTime, s.limits().Copy.Idle/4) {
 			return shipment, s.ship(ctx, &shipment, due, lookedAt)
 		}
@@ -134,7 +134,8 @@ func (c *copies) noteCurrentLocked(cs *copySession, at time.Time) {
 }
 
 // due returns the start of a shipment, and the sessions that have writes to get, by tablet.
-func (c *copies) due(p *standby.Poll, head wal.Position, now time.Time) (shipment standby.Shipment, due map[catalog.TabletID]*shipping) {
+func (s *Server) due(p *standby.Poll, head wal.Position, now time.Time) (shipment standby.Shipment, due map[catalog.TabletID]*shipping) {
+	c := &s.copies
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	due = map[catalog.TabletID]*shipping{}
@@ -146,11 +147,15 @@ func (c *copies) due(p *standby.Poll, head wal.Position, now time.Time) (shipmen
 		if sessions = append(sessions, cs.id); !cs.started {
 			continue
 		}
-		if cs.heardAt = now; cs.anchor == nil && cs.hosted != nil {
-			shipment.Behind = append(shipment.Behind, cs.id) // by what its shared log holds
-			continue
-		} else if cs.anchor == nil || cs.catchUpLocked(head) {
-			c.noteCurrentLocked(cs, now)
+		// One with no anchor is behind by what its shared log holds.
+		behind := s.overtaken(cs) || cs.anchor == nil && cs.hosted != nil
+		if cs.heardAt = now; behind {
+			shipment.Behind = append(shipment.Behind, cs.id)
+		}
+		if cs.anchor == nil || cs.catchUpLocked(head) {
+			if !behind {
+				c.noteCurrentLocked(cs, now)
+			}
 			continue
 		}
 		sh := &shipping{session: cs, from: cs.anchor.At(), settled: cs.hosted.Status().SettledSeq}
@@ -187,7 +192,7 @@ func (s *Server) ship(ctx context.Context, shipment *standby.Shipment, due map[c
 	}
 	shipped, scanned := 0, 0
 	reached, err := s.log.Read(ctx, from, head, func(at wal.Position, payload []byte) bool {
-		if shipped >= shipmentBytes || scanned >= shipmentScanBytes {
+		if shipped > 0 && shipped+len(payload) > shipmentBytes || scanned >= shipmentScanBytes {
 			return false
 		}
 		scanned += len(payload)

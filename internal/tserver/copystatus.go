@@ -47,7 +47,7 @@ func (s *Server) Copies(id catalog.TableID) (all []CopyStatus) {
 				if status.Anchored {
 					status.AnchoredBytes = cs.anchor.HeldBytes()
 				}
-				if status.Following && (cs.anchor == nil || cs.hosted.Status().SettledSeq <= cs.acked) {
+				if status.Following && record.FlushedSeq <= cs.acked && (cs.anchor == nil || cs.hosted.Status().SettledSeq <= cs.acked) {
 					status.Lag, c.currentAt[key] = 0, now
 				}
 			}

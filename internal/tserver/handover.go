@@ -62,7 +62,7 @@ func (s *Server) handOver(ctx context.Context, id catalog.TabletID, m *Move, wai
 		defer t.pinned.Release()
 	}
 	if now := s.catalog.Tablet(id); err == nil && t.committed != nil && now != nil && now.Standby(s.Home()) != nil {
-		if err := m.Seed(ctx, t.committed); err != nil {
+		if err := m.Seed(ctx, t.committed, t.builtAt); err != nil {
 			s.logger.Warn("could not keep a tablet that has left as its standby; it is copied back", "tablet", id, "error", guard.Redact(err))
 		}
 	}
@@ -79,8 +79,9 @@ type transfer struct {
 	theirs []catalog.Ref
 	// pinned keeps this server's, for its own replica.
 	pinned *fileSet
-	// committed is the last record that was built.
+	// committed is the last record that was built, at builtAt.
 	committed *catalog.Tablet
+	builtAt   time.Time
 }
 
 // fetch has the target get what has been flushed.
@@ -134,7 +135,7 @@ func (t *transfer) give(meta *catalog.Meta, record *catalog.Tablet) error {
 	if t.pinned != nil {
 		t.pinned.Release()
 	}
-	t.pinned, t.committed = s.files.pin(record.Files, uncached), record
+	t.pinned, t.committed, t.builtAt = s.files.pin(record.Files, uncached), record, time.Now()
 	if t.copied {
 		files := meta.CopiedTo(to, record.Files)
 		if record.MovingTo != to || !slices.EqualFunc(files, t.theirs, catalog.Ref.Same) {

@@ -1,6 +1,7 @@
 package tserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,9 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/standby"
 )
+
+// maxCatchUps bounds a move's chase after compactions that keep up with its copy.
+const maxCatchUps = 6
 
 var (
 	errMoving       = errors.New("another move of the tablet is under way")
@@ -26,7 +30,7 @@ type Move struct {
 	Linger bool
 	// CatchUp is To's [standby.Keeper.CatchUp], and Seed this server's [standby.Keeper.Seed].
 	CatchUp func(context.Context, *standby.CatchUp) ([]catalog.Ref, error)
-	Seed    func(context.Context, *catalog.Tablet) error
+	Seed    func(context.Context, *catalog.Tablet, time.Time) error
 }
 
 // moving is why a tablet's record may have MovingTo set. copies.mu guards it.
@@ -146,15 +150,21 @@ func (s *Server) copyOnce(ctx context.Context, id catalog.TabletID, m *Move) err
 	defer func() {
 		var linger time.Duration
 		if m.Linger && ctx.Err() != nil {
-			linger = s.limits().Copy.Idle
+			linger = s.limits().Copy.Idle + s.limits().BalanceEvery
 		}
 		s.endMove(ctx, id, linger)
 	}()
 	if err := s.setMovingTo(ctx, id, m.To.Home()); err != nil {
 		return err
 	}
-	if _, err := m.catchUp(ctx, standby.CatchUp{Tablet: id, Verify: true}); err != nil {
-		return err
+	// Majcs go on while there is much to fetch, or files would pile up until writers are held.
+	for range maxCatchUps {
+		theirs, err := m.catchUp(ctx, standby.CatchUp{Tablet: id})
+		if err != nil {
+			return err
+		} else if s.bytesBeyond(id, theirs) <= s.limits().MemoryBytes {
+			break
+		}
 	}
 	// What a majc committed from now on would have to be fetched with writers held.
 	if h := s.hostedNow(id); h != nil {
@@ -164,6 +174,16 @@ func (s *Server) copyOnce(ctx context.Context, id catalog.TabletID, m *Move) err
 		return err
 	}
 	return s.handOver(ctx, id, m, 0, true)
+}
+
+// bytesBeyond is the size of a tablet's private files that are not among some.
+func (s *Server) bytesBeyond(id catalog.TabletID, theirs []catalog.Ref) (bytes int64) {
+	for _, ref := range cmp.Or(s.catalog.Tablet(id), &catalog.Tablet{}).Files {
+		if s.catalog.Meta().Private(ref.Volume) && !slices.ContainsFunc(theirs, func(r catalog.Ref) bool { return r.Base() == ref.Base() }) {
+			bytes += ref.Size
+		}
+	}
+	return bytes
 }
 
 // catchUp does not wrap: that the target cannot take the tablet says nothing of who has it.

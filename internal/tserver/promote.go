@@ -60,8 +60,12 @@ func (s *Server) Promote(ctx context.Context, lost *catalog.Tablet, heir *standb
 			} else if !Lost(s.catalog, old) || old.Epoch != lost.Epoch || !slices.EqualFunc(old.Files, lost.Files, catalog.Ref.Same) {
 				return errors.New("its server has come back, or another standby has taken over")
 			}
-			if e.SetAside(old); len(old.Former) > 0 {
-				e.SetAside(Returned(old))
+			aside := old.Clone()
+			if heir.Lossless {
+				aside.Logs = nil // or a shared log would wait for a server that is gone for good
+			}
+			if e.SetAside(aside); len(old.Former) > 0 {
+				e.SetAside(Returned(aside))
 			}
 			record := e.Update(old)
 			record.Files, record.FlushedSeq, record.Clock = got.record.Files, got.record.FlushedSeq, got.record.Clock

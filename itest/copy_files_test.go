@@ -1,0 +1,109 @@
+//go:build cluster
+
+package itest
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"tabletd/internal/faultfs"
+)
+
+func (n *node) rot(name string) {
+	n.t.Helper()
+	path := filepath.Join(n.options.DataDir, name)
+	contents := result(os.ReadFile(path)).of(n.t)
+	contents[len(contents)/2]++
+	must(n.t, os.WriteFile(path, contents, 0o600))
+}
+
+func TestAMoveTrustsNoFileThatTheTargetHasForAnotherTablet(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	want := a.fillBulky("t", 0, 50)
+	must(t, a.Proxy.CloneTable(a.ctx, a.Credential, "t", "clone", true, nil, nil))
+	a.set("t", "table.standby.count=1")
+	r.awaitStandbys("t", 1)
+	file := r.records("t")[0].Files[0]
+	b.rot("copies/" + file.Base()) // a standby's
+	a.move("clone", "", b)
+	a.compactFully("t")
+	a.wantCells("clone", want)
+
+	must(t, a.Proxy.CloneTable(a.ctx, a.Credential, "t", "other", true, map[string]string{"table.standby.count": "0"}, nil))
+	r.awaitStandbys("other", 0)
+	a.move("other", "", b)
+	a.rot(r.records("t")[0].Files[0].Name) // one of its own
+	a.move("other", "", a)
+	a.wantCells("other", want)
+}
+
+func TestACopyThatWaitsForAnothersFileHasNotStalled(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2, "tserver.copy.idle.timeout=1s", "tserver.copy.rate.max=32K")
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	want := a.fillBulky("t", 0, 300)
+	a.split("t", rowName(150))
+	b.disk().Inject(func(op faultfs.Op) faultfs.Fault { // a slow disk, on which the one file takes two seconds
+		if !writesPiece(op) {
+			return faultfs.Fault{}
+		}
+		done := make(chan struct{})
+		time.AfterFunc(100*time.Millisecond, func() { close(done) })
+		return faultfs.Fault{Stall: done}
+	})
+	move := a.moveAside("t", b)
+	a.move("t", rowName(151), b)
+	must(t, move.result())
+	r.wantOwners("t", b, b)
+	a.wantCells("t", want)
+	if expired := a.metric("tabletd_copy_sessions_expired_total"); expired != 0 {
+		t.Errorf("%v sessions have expired", expired)
+	}
+}
+
+// Or a disk that is full would stay so.
+func TestAStandbyThatCannotCatchUpKeepsNoFilesOfItsEarlierTries(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t", "table.standby.count=1")
+	r.awaitStandbys("t", 1)
+	b.refuse(writesPiece)
+	for round := range 2 {
+		a.fill("t", round, round+1)
+		a.compactFully("t")
+		latest := []string{"copies/" + r.records("t")[0].Files[0].Base() + ".part"}
+		eventually(t, "it has only the latest file", func() bool { return slices.Equal(b.onDisk("copies"), latest) })
+	}
+}
+
+// Writers are held once a tablet has too many files.
+func TestATabletCompactsWhileTheTargetOfItsMoveHasMuchToFetch(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2, "tserver.memory.maps.max=128K")
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	want := a.fillBulky("t", 0, 200)
+	a.compactFully("t")
+	reached, lift := b.stall(1, writesPiece)
+	move := a.moveAside("t", b)
+	for range 3 {
+		reached()
+		fetching, liftLast := r.records("t")[0].Files[0], lift
+		must(t, a.Proxy.CompactTable(a.ctx, a.Credential, "t", nil, nil, nil, false, false, nil, nil))
+		eventually(t, "it is compacted", func() bool { return r.records("t")[0].Files[0].File != fetching.File })
+		reached, lift = b.stall(1, func(op faultfs.Op) bool { return writesPiece(op) && !strings.Contains(op.Path, fetching.Base()) })
+		liftLast()
+	}
+	lift()
+	must(t, move.result())
+	b.wantCells("t", want)
+}
