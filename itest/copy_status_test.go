@@ -192,7 +192,7 @@ func TestAMoveShowsItsProgressAndEndsWithItsCaller(t *testing.T) {
 	move := a.aside(func(c *thrift.Client) error { return c.Admin.Move(ctx, c.Credential, "t", []byte("z"), b.address, 0) })
 	eventually(t, "the first of two files has come", func() bool {
 		c := status.NewTablet(b.tablets("t")[1]).Move
-		return c != nil && c.State == "copying" && c.Session && 0 < c.CopiedBytes && c.CopiedBytes < c.TotalBytes
+		return c != nil && c.State == "copying" && c.Session && c.Lag == nil && 0 < c.CopiedBytes && c.CopiedBytes < c.TotalBytes
 	})
 	r.awaitLines(a.copyLines(""), "t (private-row, +inf] move A>B copying")
 	r.awaitLines(metricLines(r.nodes, "tabletd_replicas", "state=copying"), "A 0", "B 1")

@@ -77,7 +77,7 @@ struct TabletCopy {
   12: i64 totalBytes
   /** The writes that it has beyond its files. */
   13: i64 logBytes
-  /** How long ago it last had every acknowledged write. Absent unless its source tells. */
+  /** How long ago it last had every acknowledged write. Absent until it has been ready, and unless its source tells. */
   14: optional i64 lagMs
   /** When that was, by its own clock. Present if it is following or ready. */
   15: optional i64 currentAtMs
@@ -116,7 +116,7 @@ struct Copies {
 struct CopySummary {
   1: i32 wantedStandbys
   2: i32 followingStandbys
-  /** That of the standby which is furthest behind. */
+  /** That of the ready standby which is furthest behind. */
   3: i64 lagMs
   /** Moves, and standbys that are yet to be ready. */
   4: i32 underWay

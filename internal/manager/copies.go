@@ -47,6 +47,19 @@ type Copy struct {
 	Error string
 }
 
+// Lag is known only of a copy that could take over, and whose source answers. Any other
+// lacks more than its source's figure would suggest.
+func (c Copy) Lag() (_ time.Duration, known bool) {
+	if c.Sent == nil {
+		return 0, false
+	}
+	ready := !c.CurrentAt.IsZero()
+	if (c.State == copyDown || c.State == stateUnknown) && c.Standby {
+		ready = c.Record.Standby(c.Sent.Target).Ready
+	}
+	return c.Sent.Lag, ready
+}
+
 // underWay reports whether a hand-over or a first copy has yet to end.
 func (c Copy) underWay() bool {
 	return c.Move || c.Standby && !slices.Contains([]string{copyFollowing, string(replica.Ready), copyDown, stateUnknown}, c.State)
@@ -265,7 +278,7 @@ func (s *copySurvey) servers(records []*catalog.Tablet) (servers []CopyServer) {
 // CopySummary sums up the copies of a cluster.
 type CopySummary struct {
 	WantedStandbys, FollowingStandbys int
-	// Lag is that of the standby which is furthest behind.
+	// Lag is that of the ready standby which is furthest behind.
 	Lag time.Duration
 	// Examples are some of those UnderWay, the ones that fetch first.
 	UnderWay            int
@@ -284,8 +297,8 @@ func (m *Manager) summarizeCopies(s *copySurvey, records []*catalog.Tablet) *Cop
 			if c.Standby && c.State == copyFollowing {
 				sum.FollowingStandbys++
 			}
-			if c.Standby && c.Sent != nil {
-				sum.Lag = max(sum.Lag, c.Sent.Lag)
+			if lag, known := c.Lag(); known && c.Standby {
+				sum.Lag = max(sum.Lag, lag)
 			}
 			if c.underWay() && c.Fetching {
 				fetching = append(fetching, c)

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// A copy is in trouble once it has lacked writes for failingGrace and its last
-	// attempt failed, or else for laggingGrace. Every split makes one lack some briefly.
+	// failingGrace is how long a ready copy has to get over a failure.
 	failingGrace = 2 * time.Second
+	// laggingGrace is how long any standby may lack writes, as each does after a split.
 	laggingGrace = 30 * time.Second
 )
 
@@ -38,7 +38,7 @@ func (c Copy) trouble() (kind string, _ minc.Reason, _ error) {
 	case c.State == copyDown && c.Standby:
 		return troubleStandby, reasonDown, fmt.Errorf("the server at %s, which keeps a standby of each, is down", c.Target)
 	case c.Sent == nil || c.State == stateUnknown:
-	case c.failing() && c.Sent.Lag >= failingGrace:
+	case c.failing() && (c.State != string(replica.Ready) || c.Sent.Lag >= failingGrace):
 		return troubleCopy, reasonFailed, errors.New(c.Error)
 	case !c.Standby || c.Sent.Lag < laggingGrace:
 	case c.State == copyFollowing || c.State == string(replica.Ready):
@@ -80,7 +80,8 @@ func (ts *troubles) addCopies(p place, records []*catalog.Tablet) {
 func (s *copySurvey) failedCopy(record *catalog.Tablet) error {
 	for _, a := range s.answers {
 		key := copyKey{record.ID, a.Home()}
-		if s.kept[key].Failed() && s.describe(key, record).failing() {
+		superseded := record.MovingTo != "" && record.MovingTo != a.Home()
+		if !superseded && s.kept[key].Failed() && s.describe(key, record).failing() {
 			return fmt.Errorf("the copy to %s failed: %s", a.Address, s.kept[key].Error)
 		}
 	}

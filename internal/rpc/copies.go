@@ -44,8 +44,11 @@ func copyToAdmin(c manager.Copy) *admin.TabletCopy {
 	if c.Record != nil {
 		result.PrevEndRow, result.EndRow = c.Record.Rows.PrevEndRow, c.Record.Rows.EndRow
 	}
+	if lag, known := c.Lag(); known {
+		result.LagMs = new(lag.Milliseconds())
+	}
 	if c.Sent != nil {
-		if result.LagMs, result.Session = new(c.Sent.Lag.Milliseconds()), c.Sent.Session; c.Sent.Anchored {
+		if result.Session = c.Sent.Session; c.Sent.Anchored {
 			result.AnchoredBytes = &c.Sent.AnchoredBytes
 		}
 	}

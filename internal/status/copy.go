@@ -41,8 +41,8 @@ type Copy struct {
 	CopiedBytes Bytes  `json:"copiedBytes"`
 	TotalBytes  Bytes  `json:"totalBytes"`
 	LogBytes    Bytes  `json:"logBytes"`
-	// Lag is nil unless the source tells, CurrentAt unless it could take over, and
-	// AnchoredBytes unless it holds the source's log.
+	// Lag and CurrentAt are nil unless it could take over, as far as its source and it
+	// tell. AnchoredBytes is nil unless it holds the source's log.
 	Lag           *Lag   `json:"lagSeconds"`
 	CurrentAt     *Time  `json:"currentAt"`
 	Session       bool   `json:"session"`
@@ -219,6 +219,14 @@ func newCopySummary(s *admin.CopySummary) *CopySummary {
 // InUse reports whether there is anything to tell.
 func (s *CopySummary) InUse() bool {
 	return s != nil && s.WantedStandbys+s.FollowingStandbys+s.UnderWay+s.Anchors+s.Tombstones > 0
+}
+
+// WorstLag does not pass off a lack of standbys as no lag.
+func (s *CopySummary) WorstLag() string {
+	if s.FollowingStandbys == 0 && s.Lag == 0 {
+		return unknown
+	}
+	return s.Lag.String()
 }
 
 // Unlisted counts those under way that are not among the Examples.

@@ -59,7 +59,7 @@ func (r Report) Text() string {
 	}
 	if s := r.Copies; s.InUse() {
 		if s.WantedStandbys > 0 {
-			line("Standbys\t%v of %v following, lag %v", s.FollowingStandbys, s.WantedStandbys, s.Lag)
+			line("Standbys\t%v of %v following, lag %v", s.FollowingStandbys, s.WantedStandbys, s.WorstLag())
 		}
 		line("Copies\t%v under way, %s keeping %v of log, %s", s.UnderWay, s.Anchors.Of("anchor"), s.AnchoredBytes, s.Tombstones.Of("tombstone"))
 		for _, e := range s.Examples {

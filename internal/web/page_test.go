@@ -160,6 +160,21 @@ func TestFindingTablets(t *testing.T) {
 	}
 }
 
+func TestTheFilterForCopiesKeepsTabletsThatAreMovingOrShortOfStandbys(t *testing.T) {
+	following := &admin.TabletCopy{Standby: true, State: "following"}
+	for tablet, want := range map[*admin.TabletInfo]bool{
+		{}: false,
+		{WantedStandbys: new(int32(1)), Copies: []*admin.TabletCopy{following}}:                      false,
+		{WantedStandbys: new(int32(2)), Copies: []*admin.TabletCopy{following}}:                      true,
+		{WantedStandbys: new(int32(1)), Copies: []*admin.TabletCopy{{Standby: true, State: "down"}}}: true,
+		{Copies: []*admin.TabletCopy{{Move: true, State: "following"}}}:                              true,
+	} {
+		if filters["copying"](tablet) != want {
+			t.Errorf("%v: want %t", tablet, want)
+		}
+	}
+}
+
 func TestTheStripLeadsToTheWorstTablet(t *testing.T) {
 	tablets := make([]*admin.TabletInfo, 10_000)
 	for i := range tablets {

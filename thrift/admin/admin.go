@@ -1281,7 +1281,7 @@ func (p *Failure) Validate() error {
 //   - CopiedBytes: Of the tablet's files on private disks.
 //   - TotalBytes
 //   - LogBytes: The writes that it has beyond its files.
-//   - LagMs: How long ago it last had every acknowledged write. Absent unless its source tells.
+//   - LagMs: How long ago it last had every acknowledged write. Absent until it has been ready, and unless its source tells.
 //   - CurrentAtMs: When that was, by its own clock. Present if it is following or ready.
 //   - Session: It has a session with its source.
 //   - AnchoredBytes: Present while it holds its source's log: how much beyond the live segments.
@@ -2865,7 +2865,7 @@ func (p *Copies) Validate() error {
 // Attributes:
 //   - WantedStandbys
 //   - FollowingStandbys
-//   - LagMs: That of the standby which is furthest behind.
+//   - LagMs: That of the ready standby which is furthest behind.
 //   - UnderWay: Moves, and standbys that are yet to be ready.
 //   - Examples: Up to eight of those, the ones that are fetching files first.
 //   - Anchors
