@@ -59,8 +59,8 @@ type Env struct {
 }
 
 // Register adds a class to the module. The factory checks the options and returns
-// the class's function. It runs often, and in dry runs too. A name that is
-// registered twice makes the server refuse the module.
+// the class's function. It runs often, and an iterator's in dry runs too. A name
+// that is registered twice makes the server refuse the module.
 func Register[F Filter | Transformer | Combiner | Constraint](class string, factory func(Env) (F, error)) {
 	c := registered{name: class, factory: func(env Env) (any, error) { return factory(env) }}
 	switch any(F(nil)).(type) {
