@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -94,6 +95,31 @@ func TestClusterImportsAndExportsThroughOneServer(t *testing.T) {
 		}
 		wantError(t, errorOf(c.nodes[0].tryImport("other", dir+"/online")), "imports and exports are off")
 	})
+}
+
+func TestClusterImportsAndExportsOnS3(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1, onS3)
+	n, dir := c.addImporter()
+	n.create("t")
+	c.spread("t", rowName(99))
+	want := numbered(0, 900, "f:q [] 1 v")
+	writeRFile(t, dir+"/in/1.rf", want[:100]...)
+	writeRFile(t, dir+"/in/2.rf", want[100:]...)
+	damaged := result(os.ReadFile(dir + "/in/2.rf")).of(t)
+	damaged[len(damaged)/2] ^= 4
+	saveFile(t, dir+"/in/3.rf", damaged)
+	wantError(t, errorOf(n.tryImport("t", dir+"/in")), "3.rf", "corrupt")
+	n.wantCells("t", nil)
+
+	must(t, os.Remove(dir+"/in/3.rf"))
+	n.importFiles("t", dir+"/in")
+	n.export("t", dir+"/out")
+	n.importFiles("again", dir+"/out")
+	c.evict(n)
+	for _, table := range []string{"t", "again"} {
+		wantSame(t, c.nodes[0].detailed(table), want)
+	}
 }
 
 func TestClusterImportThatFailsLeavesNothing(t *testing.T) {
@@ -236,7 +262,7 @@ func TestClusterJointOperationIsAtomic(t *testing.T) {
 						return errors.New("a marked record was rewritten")
 					}
 					return nil
-				}, nil)
+				}, func(bool) {})
 
 				files := 0
 				if (err == nil) != (fault == replyLost) || err != nil && strings.Contains(err.Error(), "rewritten") {

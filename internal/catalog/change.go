@@ -44,7 +44,7 @@ type Change struct {
 	// Commit returns, unless it returns ErrUnsettled; if the catalog is closed
 	// first, it is never called. It must not wait for the catalog.
 	Settled func(applied bool)
-	// Joint, if set, makes this a share of [Catalog.Jointly] that only updates tablets.
+	// Joint, if set, makes this a share of [Catalog.Jointly] that adds files to tablets.
 	// Commit returns once it is staged, and Settled comes with the decision.
 	Joint JointID
 }
@@ -96,6 +96,9 @@ func (c *Catalog) Commit(ctx context.Context, change Change) error {
 	}()
 	waiting, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
+	if run.copiesFiles() {
+		c.cluster.copying.Add(1)
+	}
 	if err := run.lock(waiting); err != nil {
 		return err
 	}
@@ -135,16 +138,11 @@ type commit struct {
 	applied bool
 	// seen has, in a cluster, the versions of the keys that the edit rests on.
 	seen map[string]Version
-	// decides is the key of the joint operation that this run is to publish, if any.
-	decides string
 	// handedOver says that a settler, not Commit, will call finish.
 	handedOver bool
 }
 
 func (r *commit) lock(ctx context.Context) error {
-	if r.copiesFiles() {
-		r.catalog.cluster.copying.Add(1)
-	}
 	ids := r.change.Tablets
 	if r.change.Meta {
 		ids = append(slices.Clone(ids), metaLock)
@@ -318,7 +316,6 @@ func (r *commit) finish() {
 	garbage := r.applied && r.plan.makesGarbage
 	if !r.applied {
 		r.dropClaim()
-		r.withdraw()
 		r.abort()
 	} else if c.cluster == nil {
 		garbage = c.mirror(r.edit, metaChanged, r.plan.op != "") || garbage

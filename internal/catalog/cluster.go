@@ -100,7 +100,8 @@ func (c *Catalog) Recall(ctx context.Context, ended RunID) error {
 		if m.Runs[ended] == nil {
 			m.Runs[ended] = &Run{ID: ended}
 		}
-		m.EditRun(ended).Volumes = m.Runs[c.run].Volumes
+		run := m.EditRun(ended)
+		run.Volumes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(run.Volumes, m.Runs[c.run].Volumes))))
 		return nil
 	})
 }

@@ -23,7 +23,12 @@ func (r *commit) contend(ctx, waiting context.Context) error {
 		}
 		changed := c.Changed()
 		err := r.attempt(ctx)
-		if errors.Is(err, errStaging) || errors.Is(err, errUndecided) {
+		undecided := errors.Is(err, errUndecided)
+		if undecided { // this server's own share of that operation may need the locks
+			c.locks.release(r.hold)
+			r.hold = newHold()
+		}
+		if undecided || errors.Is(err, errStaging) {
 			select {
 			case <-changed:
 			case <-waiting.Done():
@@ -34,7 +39,11 @@ func (r *commit) contend(ctx, waiting context.Context) error {
 		if waiting.Err() != nil {
 			return fmt.Errorf("wait for other servers' catalog writes: %w: %w", context.Cause(waiting), err)
 		}
-		r.abort()
+		if r.abort(); undecided {
+			if err := r.lock(waiting); err != nil {
+				return err
+			}
+		}
 	}
 }
 

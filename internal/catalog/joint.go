@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -54,11 +55,25 @@ func (c *contents) forms(t storedTablet) []*Tablet {
 
 // Jointly is for a cluster. It calls stage, which has the tablets' owners commit
 // changes whose Joint is the id given, and unless that fails it applies them all. Its
-// error and settled are like those of [Catalog.Commit].
+// error and settled are like those of [Catalog.Commit], but that a failure is settled
+// only once it is withdrawn: until then its marks keep its files from being candidates.
 func (c *Catalog) Jointly(ctx context.Context, stage func(JointID) error, settled func(applied bool)) error {
 	id := JointID(c.newName())
 	key := jointKey(id)
-	r := &commit{catalog: c, change: Change{Settled: settled}, hold: newHold(), seen: map[string]Version{key: 0}, decides: key}
+	r := &commit{catalog: c, hold: newHold(), seen: map[string]Version{key: 0}}
+	r.change.Settled = func(applied bool) {
+		if applied {
+			settled(true)
+			return
+		}
+		c.keepTrying(func(ctx context.Context) error {
+			err := c.removeJoint(ctx, key, r.seen[key])
+			if err == nil {
+				settled(false)
+			}
+			return err
+		})
+	}
 	defer func() {
 		if !r.handedOver {
 			r.finish()
@@ -80,14 +95,8 @@ func (c *Catalog) Jointly(ctx context.Context, stage func(JointID) error, settle
 	return err
 }
 
-// withdraw removes the key of a joint operation that has failed, which frees its records.
-func (r *commit) withdraw() {
-	if r.decides != "" {
-		r.catalog.keepTrying(func(ctx context.Context) error { return r.catalog.removeJoint(ctx, r.decides, r.seen[r.decides]) })
-	}
-}
-
-// removeJoint does nothing if the key has been published since that version.
+// removeJoint withdraws an operation, which frees its records. It does nothing if the
+// key has been published since that version.
 func (c *Catalog) removeJoint(ctx context.Context, key string, version Version) error {
 	return c.removeGarbage(ctx, &contents{versions: map[string]Version{key: version}}, []step{{writes: []Write{{Key: key}}}})
 }
@@ -116,6 +125,7 @@ func (r *commit) awaitDecision(ctx context.Context) error {
 	if err := c.Reach(ctx, marked); err != nil {
 		return err
 	}
+	staged := r.edit.updated[0]
 	r.handedOver = true
 	c.inBackground(func() {
 		overdue := time.NewTimer(jointTimeout)
@@ -124,10 +134,11 @@ func (r *commit) awaitDecision(ctx context.Context) error {
 			changed := c.Changed()
 			c.mu.RLock()
 			stored := c.cluster.stored
-			undecided, published, version := stored.undecided(id), stored.jointPublished(id), stored.versions[jointKey(id)]
+			undecided, version, shown := stored.undecided(id), stored.versions[jointKey(id)], c.mu.byID[staged.ID]
 			c.mu.RUnlock()
 			if !undecided {
-				r.applied = published
+				// The key does not tell: another server may have rewritten the record, and swept it.
+				r.applied = shown != nil && slices.EqualFunc(shown.Files, staged.Files, Ref.Same)
 				r.finish()
 				return
 			}
