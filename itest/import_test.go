@@ -122,6 +122,13 @@ func TestImportSetsTime(t *testing.T) {
 	if stamp := entryOf(n.detailed("millis")[0]).Key.Timestamp; stamp < began || stamp > time.Now().UnixMilli()+1 {
 		t.Fatalf("an import that began at %d is stamped %d", began, stamp)
 	}
+
+	// While a tablet's clock is ahead of the wall's, it stands still.
+	writeExportMetadata(t, dir+"/ahead", "", "1< srv time M9000000000000", "1< ~tab ~pr \x00")
+	n.importFiles("ahead", dir+"/ahead")
+	must(t, n.Proxy.ImportDirectory(n.ctx, n.Credential, "ahead", dir, "", true))
+	n.write("ahead", put("b", "later"))
+	n.wantCells("ahead", []string{"a f:q new", "a f:q old", "b f:q later", "z f:q z"})
 }
 
 func TestImportFollowsSplitsMergesAndWritesThatOvertakeIt(t *testing.T) {

@@ -144,8 +144,12 @@ func (m *Manager) addFiles(ctx context.Context, job *transferring, p place, sour
 	}
 	var files []tserver.Imported
 	for i, its := range refs {
+		clock := tablets[i].Clock
+		if setTime && !p.table.LogicalTime {
+			clock++ // or a later put could get the import's time, and lie beneath its deletes
+		}
 		for _, ref := range its {
-			files = append(files, tserver.Imported{Ref: ref, Clock: tablets[i].Clock})
+			files = append(files, tserver.Imported{Ref: ref, Clock: clock})
 		}
 		result.Tablets += min(len(its), 1)
 	}

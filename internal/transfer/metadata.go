@@ -41,6 +41,8 @@ const (
 	maxTextBytes    = 16 << 20
 	maxTabletsBytes = 256 << 20
 	maxTablets      = 1_000_000
+	// maxClock leaves a tablet's clock room to run without wrapping.
+	maxClock = 1 << 62
 )
 
 // Metadata describes an exported table.
@@ -236,7 +238,7 @@ func (t *Tablet) parseFile(path, value string) error {
 
 func (m *Metadata) parseTime(t *Tablet, value string) (err error) {
 	logical := strings.HasPrefix(value, "L")
-	if t.Clock, err = strconv.ParseInt(value[min(1, len(value)):], 10, 64); err != nil || !logical && value[0] != 'M' {
+	if t.Clock, err = strconv.ParseInt(value[min(1, len(value)):], 10, 64); err != nil || !logical && value[0] != 'M' || t.Clock > maxClock {
 		return errors.New("has a malformed time")
 	}
 	if len(m.Tablets) > 0 && logical != m.LogicalTime {

@@ -103,6 +103,7 @@ func TestBadMetadataIsRefusedWithItsCause(t *testing.T) {
 		{tabletsEntry, columns(firstEnds), "tablet 1 has no time"},
 		{tabletsEntry, columns("1< srv time "), "malformed time"},
 		{tabletsEntry, columns("1< srv time X1"), "malformed time"},
+		{tabletsEntry, columns("1< srv time L9223372036854775807"), "malformed time"},
 		{tabletsEntry, columns("1< file /a.rf 1,1,x"), "malformed time for the file"},
 		{tabletsEntry, columns("1< log host/wal "), "write-ahead log"},
 		{tabletsEntry, columns("1 srv time M1", "1 ~tab ~pr \x00"), "malformed row"},
