@@ -33,6 +33,12 @@ func (f File) IsCopy() bool { return path.Dir(f.Name) == CopiesDir }
 // Private reports whether only one server of a cluster reaches a volume.
 func (m *Meta) Private(id VolumeID) bool { return m.Volumes[id] != nil && m.Volumes[id].Server != "" }
 
+// WritesPrivately reports whether a run, if known, puts its log or files on its own private
+// volume. Those of other servers it lists only for the sake of its imports.
+func (m *Meta) WritesPrivately(run *Run) bool {
+	return run != nil && slices.ContainsFunc(run.Volumes, func(id VolumeID) bool { return m.Private(id) && m.Volumes[id].Server == run.Address })
+}
+
 // CopiedTo returns references as a server has them once it has copied the private ones.
 func (m *Meta) CopiedTo(private VolumeID, refs []Ref) []Ref {
 	refs = slices.Clone(refs)

@@ -64,7 +64,7 @@ func (p *standbyPlan) revise(t *catalog.Tablet, source *catalog.Member, wanted i
 // volume, or its owner writes to one.
 func (h *Host) WantedStandbys(meta *catalog.Meta, t *catalog.Tablet) int {
 	settings, err := h.Settings(t.Table)
-	if run := meta.Runs[t.Owner]; err != nil || settings.Standbys == 0 || meta.HomeOf(t) == "" && (run == nil || !slices.ContainsFunc(run.Volumes, meta.Private)) {
+	if err != nil || settings.Standbys == 0 || meta.HomeOf(t) == "" && !meta.WritesPrivately(meta.Runs[t.Owner]) {
 		return 0
 	}
 	return settings.Standbys

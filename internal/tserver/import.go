@@ -16,7 +16,7 @@ import (
 	"tabletd/volume"
 )
 
-// Imported is a new file, with the timestamp that its cells were given, if any.
+// Imported is a new file, with what its tablet's clock must reach, if its cells were given a time.
 type Imported struct {
 	catalog.Ref
 	Clock int64
@@ -130,6 +130,7 @@ func (s *Server) add(ctx context.Context, additions []Addition, joint catalog.Jo
 			for i, h := range tablets {
 				h.arriving.Store(&additions[i].Refs[0])
 				h.AdvanceClock(additions[i].Clock)
+				h.noteImport(e.Tablets[i]) // others can see the commit, and write, before it is settled here
 			}
 			return nil
 		},

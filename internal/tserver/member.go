@@ -47,9 +47,8 @@ func (s *Server) warnIfAlonePrivate(run catalog.Run) {
 		return
 	}
 	meta := s.catalog.Meta()
-	private := func(id catalog.VolumeID) bool { return meta.Volumes[id] == nil || meta.Volumes[id].Server != "" }
 	for _, other := range s.catalog.Members() {
-		if theirs := meta.Runs[other.Run]; theirs != nil && !slices.ContainsFunc(theirs.Volumes, private) {
+		if theirs := meta.Runs[other.Run]; theirs != nil && !meta.WritesPrivately(theirs) {
 			s.logger.Warn("this server writes to its private data directory, so its tablets cannot fail over; "+
 				"give it the instance.volumes and tserver.wal.volume of the others", "other", other.Address)
 			return
