@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"tabletd/cell"
+	"tabletd/server"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
 	"tabletd/thrift/proxy"
@@ -209,4 +210,16 @@ func TestExportRefusesATableWithUnflushedWrites(t *testing.T) {
 	must(t, r.Proxy.OfflineTable(r.ctx, r.Credential, "t", true))
 	wantError(t, r.Proxy.ExportTable(r.ctx, r.Credential, "t", dir), "writes that may be unflushed")
 	wantSame(t, treeOf(t, dir), []string{" "})
+}
+
+func TestExportStaysOutOfTheDataDirectory(t *testing.T) {
+	t.Parallel()
+	top := newImportDir(t)
+	n := start(t, server.Options{DataDir: top + "/data", Properties: pairs("general.import.dirs=" + top)})
+	n.create("t")
+	for _, within := range []string{"/data", "/data/catalog", "/data/catalog/000009.log"} {
+		wantError(t, errorOf(n.Admin.ExportFiles(n.ctx, n.Credential, "t", top+within, 0)), "a data directory or a volume")
+	}
+	wantError(t, errorOf(os.Stat(top+"/data/catalog/000009.log")), "no such file")
+	n.export("t", top+"/data-out")
 }

@@ -20,6 +20,12 @@ const (
 	maxMarkerBytes = 4 << 10
 )
 
+// IsVolume reports whether a directory is a data directory or a volume, of any instance.
+func IsVolume(root *os.Root, dir string) bool {
+	_, err := root.Lstat(filepath.Join(dir, markerName))
+	return err == nil
+}
+
 // marker says whose a volume is.
 type marker struct {
 	Format   int              `json:"format"`

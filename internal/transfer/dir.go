@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"tabletd/internal/datadir"
 	"tabletd/volume"
 )
 
@@ -54,6 +55,13 @@ func (j *Job) OpenDir(ctx context.Context, allowed []string, path string, create
 func (d *Dir) open(top string, create bool) (err error) {
 	if d.root, err = os.OpenRoot(top); err != nil {
 		return refusef("a directory in general.import.dirs cannot be used: %w", err)
+	}
+	// A new name there could be one that the server is about to use.
+	for dir, last := d.within, false; create && !last; dir, last = filepath.Dir(dir), dir == "." {
+		if datadir.IsVolume(d.root, dir) {
+			d.Close()
+			return refusef("%.300q is a data directory or a volume: export to a place outside it", filepath.Join(top, dir))
+		}
 	}
 	info, err := d.root.Stat(d.within)
 	if create && errors.Is(err, fs.ErrNotExist) {
