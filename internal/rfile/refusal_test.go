@@ -151,3 +151,22 @@ func TestSizesPastTheLimitsAreRefusedUnread(t *testing.T) {
 		t.Errorf("%d bytes were read", n)
 	}
 }
+
+// An import reads each group with a reader of its own, and so with a limit of its own.
+func TestSurveyRefusesGroupsThatAreTooLargeTogether(t *testing.T) {
+	c := content{entries: make([]cell.Entry, 1)}
+	f := open(t, c.write(t, WriterOptions{}))
+	root := f.roots[0]
+	block := root.entry(0).region
+	block.rawBytes = maxBlockBytes
+	root.flat, root.listed = true, []region{block}
+	survey := func(groups int) (int64, error) {
+		f.roots, f.info.Groups = slices.Repeat([]node{root}, groups), slices.Repeat(f.info.Groups[:1], groups)
+		return f.Survey(func([]byte, int64) {})
+	}
+	if held, err := survey(2); err != nil || held != 2*(maxBlockBytes+int64(len(root.table))) {
+		t.Errorf("two groups hold %d bytes: %v", held, err)
+	}
+	_, err := survey(3)
+	wantError(t, err, ErrUnsupported, "more than 1024 MiB at once")
+}

@@ -30,7 +30,7 @@ type source struct {
 	entries int64
 	// first and last are rows.
 	first, last []byte
-	// heldBytes is the most that its blocks take in memory at once.
+	// heldBytes is the most that its blocks and index take in memory at once.
 	heldBytes int64
 	marks     []mark
 }
@@ -122,18 +122,15 @@ func (d *Dir) surveyFile(name string, tick func()) (*source, error) {
 		s.first, s.last = bytes.Clone(info.First.Row), bytes.Clone(info.Last.Row)
 	}
 	stride := max(minMarkBytes, stat.Size()/markShare)
-	for group := range info.Groups {
-		var largest, unmarked int64
-		err := opened.Blocks(group, func(row []byte, rawBytes int64) {
-			tick()
-			if largest, unmarked = max(largest, rawBytes), unmarked+rawBytes; unmarked >= stride {
-				s.marks, unmarked = append(s.marks, mark{append([]byte{}, row[:min(len(row), maxMarkBytes)]...), unmarked}), 0
-			}
-		})
-		if err != nil {
-			return nil, d.named(name, err)
+	var unmarked int64
+	s.heldBytes, err = opened.Survey(func(row []byte, rawBytes int64) {
+		tick()
+		if unmarked += rawBytes; unmarked >= stride {
+			s.marks, unmarked = append(s.marks, mark{append([]byte{}, row[:min(len(row), maxMarkBytes)]...), unmarked}), 0
 		}
-		s.heldBytes += largest
+	})
+	if err != nil {
+		return nil, d.named(name, err)
 	}
 	return s, nil
 }
