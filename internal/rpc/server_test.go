@@ -124,7 +124,7 @@ func TestEveryCallChecksItsCredentialFirst(t *testing.T) {
 			t.Errorf("%s: %v", method, err)
 		}
 	})
-	if calls != 86+20 {
+	if calls != 86+22 {
 		t.Errorf("%d calls take a credential", calls)
 	}
 }
