@@ -42,7 +42,8 @@ func (v *versioning) Next() (*cell.Entry, error) {
 			v.cell.set(&e.Key)
 			v.count = 0
 		}
-		if v.count++; v.count <= v.maxVersions {
+		// A marker that was dropped would bring back what it hides in older files.
+		if v.count++; v.count <= v.maxVersions || e.Key.Deleted {
 			if v.early = v.early && v.wanted.BeforeStart(&e.Key); !v.early {
 				return e, nil
 			}
