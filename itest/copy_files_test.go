@@ -7,9 +7,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"tabletd/cell"
 	"tabletd/internal/faultfs"
 )
 
@@ -106,4 +108,29 @@ func TestATabletCompactsWhileTheTargetOfItsMoveHasMuchToFetch(t *testing.T) {
 	lift()
 	must(t, move.result())
 	b.wantCells("t", want)
+}
+
+func TestNoAnchorKeepsTheSpaceThatABrokenLogNeeds(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2, "tserver.wal.max.size=16K")
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t", "table.standby.count=1")
+	want := a.fillBulky("t", 0, 10)
+	a.awaitCurrent("t")
+	a.flush("t")
+	// The disk is full until the log has let go of its one segment.
+	last := filepath.Join(a.options.DataDir, a.onDisk(a.onDisk("wal")[0])[0])
+	var freed atomic.Bool
+	a.refuse(func(op faultfs.Op) bool {
+		if op.Path == last && op.Kind == faultfs.Remove {
+			freed.Store(true)
+		}
+		return !freed.Load() && op.Kind == faultfs.Write && strings.HasSuffix(op.Path, ".seg")
+	})
+	wantError(t, a.Write(a.ctx, "t", []cell.Mutation{put("refused", "1")}), "no space left")
+	eventually(t, "writes are taken again", func() bool { return a.Write(a.ctx, "t", []cell.Mutation{put("z", "1")}) == nil })
+	a.awaitCurrent("t")
+	r.kill(a)
+	b.promote("t")
+	b.wantCells("t", append(want, "z f:q 1"))
 }

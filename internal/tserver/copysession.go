@@ -375,7 +375,7 @@ func (s *Server) overtaken(cs *copySession) bool {
 
 func (s *Server) reviewSessions() (left int) {
 	c, limits := &s.copies, s.limits().Copy
-	head := s.log.Head()
+	head, broken := s.log.Head(), s.log.Broken() != nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.currentAt, func(key copyKey, _ time.Time) bool { return s.toCopy(key) == nil })
@@ -387,6 +387,8 @@ func (s *Server) reviewSessions() (left int) {
 			c.expired.Add(1)
 			s.logger.Warn("a copy's target has gone quiet, and its session ends", "tablet", key.tablet, "target", s.addressOf(key.target))
 			c.endLocked(cs)
+		case broken && cs.anchor != nil && cs.anchor.HeldBytes() > 0:
+			c.loseLocked(cs) // on a full disk, the log mends only with that space
 		case cs.anchor == nil || cs.catchUpLocked(head):
 		case cs.anchor.HeldBytes() > limits.LogBytes:
 			c.overrun.Add(1)
