@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -121,6 +122,14 @@ func TestClusterOwnerThatMissesTheDecisionStillLearnsIt(t *testing.T) {
 	store.deaf.Store(false)
 	must(t, decider.Commit(ctx, touch))
 	wantPrinted(t, <-settled, "true")
+}
+
+// The marks of an import are taken off in the background, which a shutdown waits for.
+func TestClusterClosedCatalogDoesNotWaitForItsMirror(t *testing.T) {
+	t.Parallel()
+	m := startCluster(t, 0, onPrivateDisks).joinCatalog()
+	m.Close()
+	wantError(t, m.Reach(t.Context(), math.MaxInt64), "the catalog is closed")
 }
 
 // A cleaner forgets a candidate that a mark still refers to.

@@ -36,6 +36,8 @@ func (c *Catalog) Reach(ctx context.Context, version Version) error {
 		case <-advanced:
 		case <-c.cluster.evicted:
 			return ErrEvicted
+		case <-c.life.Done(): // the mirror follows no more, and Close may be waiting for the caller
+			return errors.New("the catalog is closed")
 		case <-ctx.Done():
 			cause := context.Cause(ctx)
 			if behind := c.cluster.behind.Load(); behind != nil {
