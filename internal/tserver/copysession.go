@@ -157,7 +157,7 @@ func (s *Server) BeginCopy(ctx context.Context, b *standby.Begin) (standby.Listi
 	defer c.mu.Unlock()
 	cs := c.sessions[fresh.copyKey]
 	switch joins := cs != nil && !cs.lost && cs.epoch == fresh.epoch; {
-	case fresh.hosted != nil && fresh.hosted.imports.Load() != fresh.imports:
+	case fresh.hosted != nil && (fresh.hosted.imports.Load() != fresh.imports || fresh.hosted.arriving.Load() != nil):
 		fresh.release()
 		return standby.Listing{}, errListingOutdated
 	case joins && !cs.started && cs.acked <= goesOnFrom(cs.listing):
