@@ -92,8 +92,18 @@ var gather = newAction("gather", func(h *Host, ctx context.Context, r *joinReque
 	if err != nil {
 		return err
 	}
-	if h.alignStandbys(ctx, r.Table, r.reach()); r.Delete {
+	if h.prepareStandbys(ctx, r.Table, r.reach()); r.Delete {
 		return h.Server.DeleteRows(ctx, r.Table, r.Rows, left(r.Wait, began))
 	}
 	return h.Server.Merge(ctx, r.Table, r.Rows, left(r.Wait, began))
 })
+
+// prepareStandbys leaves the standbys that the joined tablet inherits with all that the
+// others had. One that has just copied a tablet has its files, and maybe none of its log.
+func (h *Host) prepareStandbys(ctx context.Context, table catalog.TableID, rows cell.Extent) {
+	h.alignStandbys(ctx, table, rows)
+	// A flush that fails refuses the operation next.
+	if records := h.catalog.Tablets(table, rows); len(records) > 1 && len(records[0].Standbys) > 0 && h.FlushHealthy(ctx, idsOf(records)) == nil {
+		h.alignStandbys(ctx, table, rows)
+	}
+}

@@ -67,6 +67,17 @@ func (s *Server) leftUnflushed(id catalog.TabletID) bool {
 	return record != nil && (len(record.Spills()) > 0 || slices.ContainsFunc(record.Logs, earlier))
 }
 
+// FlushHealthy waits for one minc of each of some tablets that is here, and is not backing off.
+func (s *Server) FlushHealthy(ctx context.Context, ids []catalog.TabletID) error {
+	var tablets []*hosted
+	for _, id := range ids {
+		if h := s.hostedNow(id); h != nil && h.Mincs().Failure() == nil {
+			tablets = append(tablets, h)
+		}
+	}
+	return flushAll(ctx, tablets)
+}
+
 // flushAll waits for one minc attempt of each tablet.
 func flushAll(ctx context.Context, tablets []*hosted) error {
 	return forAll(tablets, len(tablets), func(h *hosted) error {
