@@ -23,7 +23,7 @@ type stressCommand struct {
 	Ingest  ingestCommand      `cmd:"" help:"Write linked lists of cells to a running server, and record which were acknowledged."`
 	Verify  verifyCommand      `cmd:"" help:"Show that no cell of an ingest was lost or doubled."`
 	Soak    soakCommand        `cmd:"" help:"Ingest into servers of its own while killing and misconfiguring them, and verify."`
-	Cluster clusterSoakCommand `cmd:"" help:"Work on a cluster of its own while killing, pausing and cutting off its servers, and verify. Needs etcd and SeaweedFS."`
+	Cluster clusterSoakCommand `cmd:"" help:"Work on a cluster of its own while killing, pausing and cutting off its servers, and verify. Needs etcd and, for S3, SeaweedFS."`
 }
 
 type stateFile struct {

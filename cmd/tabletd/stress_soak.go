@@ -90,7 +90,7 @@ func (c *soakCommand) Run(ctx context.Context, out io.Writer) error {
 
 type clusterSoakCommand struct {
 	Faults uint16 `default:"200" help:"How many faults to inflict. Each takes about 4 seconds."`
-	Volume string `default:"s3" enum:"s3,file" help:"Where files and logs go: s3, a SeaweedFS of its own, or file, a directory that the servers share."`
+	Volume string `default:"s3" enum:"s3,file,private" help:"Where files and logs go: s3, a SeaweedFS of its own; file, a directory that the servers share; or private, a directory for each, between which tablets are moved all the time."`
 	soakFlags
 }
 
@@ -104,7 +104,8 @@ func (c *clusterSoakCommand) Validate() error {
 func (c *clusterSoakCommand) Run(ctx context.Context, out io.Writer) error {
 	return c.run(ctx, out, "none lost, none doubled, linearizable, nothing leaked", func(ctx context.Context, r soakRun) (fmt.Stringer, error) {
 		summary, err := stress.SoakCluster(ctx, stress.ClusterOptions{
-			Program: r.program, Env: os.Environ(), Dir: r.dir, S3: c.Volume == "s3", Faults: int(c.Faults), Seed: r.seed, Progress: r.progress,
+			Program: r.program, Env: os.Environ(), Dir: r.dir, S3: c.Volume == "s3", Private: c.Volume == "private",
+			Faults: int(c.Faults), Seed: r.seed, Progress: r.progress,
 		})
 		return struct {
 			stress.ClusterSummary

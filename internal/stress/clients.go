@@ -57,6 +57,10 @@ func (s *clusterSoak) addClients() {
 	}
 	s.operator = &operator{soak: s, random: rand.New(rand.NewPCG(s.random.Uint64(), 0)), done: map[string]int{}}
 	add(client{call: s.operator.call, servers: servers, maxPause: maxOperatorPause})
+	for i := 0; s.Private && i < movers; i++ {
+		m := &mover{s.operator, rand.New(rand.NewPCG(s.random.Uint64(), 0))}
+		add(client{call: m.call, servers: servers, at: i, maxPause: maxMoverPause})
+	}
 }
 
 // startClients returns a function that waits for their last calls.
@@ -149,6 +153,10 @@ func (o *operator) call(ctx context.Context, c *thrift.Client) (err error) {
 	case "merge":
 		err = c.Proxy.MergeTablets(ctx, c.Credential, table, begin, end)
 	}
+	return o.note(name, table, err)
+}
+
+func (o *operator) note(name, table string, err error) error {
 	if err != nil {
 		return fmt.Errorf("%s in table %s: %w", name, table, err)
 	}

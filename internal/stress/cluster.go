@@ -47,6 +47,9 @@ type ClusterOptions struct {
 	// Without it they are in a directory that the servers share.
 	S3    bool
 	Store *services.S3
+	// Private, in place of those, gives each server a disk of its own. Tablets then have
+	// standbys, and are moved all the time.
+	Private bool
 	// Faults is how many to inflict. No kind comes again until all have come.
 	Faults int
 	// Seed fixes the cells and the schedule. Timing differs from run to run.
@@ -142,7 +145,9 @@ func SoakCluster(ctx context.Context, o ClusterOptions) (ClusterSummary, error) 
 
 func (s *clusterSoak) run() (err error) {
 	o := rig.Options{Program: s.Program, Env: s.Env, Dir: s.Dir, Breakable: true, Properties: clusterSettings, Fail: s.fail}
-	if s.S3 {
+	if s.Private {
+		o.Private, o.Properties = true, slices.Concat(clusterSettings, privateSettings)
+	} else if s.S3 {
 		if o.Store = s.Store; o.Store == nil {
 			if o.Store, err = services.StartS3(s.ctx, filepath.Join(s.Dir, "s3")); err != nil {
 				return err
@@ -156,6 +161,11 @@ func (s *clusterSoak) run() (err error) {
 	defer s.cluster.Close()
 	if err := s.cluster.Servers[0].Await(s.ctx, "create the tables", s.workload.Create); err != nil {
 		return err
+	}
+	if s.Private {
+		if err := s.cluster.Servers[0].Await(s.ctx, "ask for standbys", askForStandbys); err != nil {
+			return err
+		}
 	}
 	s.user, s.prober = s.workload.NewUser(), s.workload.NewUser()
 	s.addClients()

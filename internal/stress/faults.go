@@ -106,10 +106,14 @@ func (s *clusterSoak) inflict(b blow, number int) error {
 	return b.kind.inflict(s, b, victim)
 }
 
-// awaitFailover waits until a server's run has ended, and its tablets have been written elsewhere.
+// awaitFailover waits until a server's run has ended, and its tablets have been written
+// elsewhere. Those on a private disk wait for it, unless it had yet to open them.
 func (s *clusterSoak) awaitFailover(victim, survivor *rig.Server) error {
 	if err := s.cluster.AwaitEviction(s.ctx, victim); err != nil {
 		return err
+	} else if s.Private {
+		pause(s.ctx, handBackTime)
+		return nil
 	}
 	return survivor.Await(s.ctx, "write after the failover", s.user.Advance)
 }

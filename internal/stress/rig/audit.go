@@ -88,9 +88,13 @@ func (c *Cluster) Objects(ctx context.Context) (names []string, err error) {
 
 // AwaitNoLeak waits until the shared volume holds the files that tablets list, the
 // logs of live runs, the fences of ended ones and nothing else, and the catalog has
-// no garbage. The tables must be flushed, and left alone.
+// no garbage. Private volumes also have what their standbys need. The tables must be
+// flushed, and left alone.
 func (c *Cluster) AwaitNoLeak(ctx context.Context) error {
 	return Await(ctx, "find no leak", func(ctx context.Context) error {
+		if c.Private {
+			return c.auditPrivate(ctx)
+		}
 		items, readErr := c.Records(ctx, "")
 		objects, listErr := c.Objects(ctx)
 		if err := errors.Join(readErr, listErr); err != nil {
@@ -132,6 +136,10 @@ func audit(items []catalog.Item, objects []string, isFence func(string) bool) er
 	for name := range listed {
 		faults = append(faults, name+" is listed, and missing")
 	}
+	return sumUp(faults)
+}
+
+func sumUp(faults []string) error {
 	if slices.Sort(faults); len(faults) > 0 {
 		return fmt.Errorf("%d faults, among them: %s", len(faults), strings.Join(faults[:min(len(faults), maxLeaksShown)], "; "))
 	}

@@ -1,5 +1,5 @@
 // Package rig runs tabletd servers as processes on loopback: one alone, or a
-// cluster on a real etcd and a shared volume. Soaks, tests and the benchmark use it.
+// cluster on a real etcd, with a shared volume or none. Soaks, tests and the benchmark use it.
 //
 // Invariants:
 //   - A server keeps its addresses and its data directory across restarts.
@@ -179,7 +179,7 @@ func (s *Server) configure() (err error) {
 	// The store's key stays off the command line, where any user could read it.
 	file := filepath.Join(c.Dir, s.Name+".properties")
 	s.arguments = []string{
-		"serve", "--data-dir", filepath.Join(c.Dir, s.Name), "--config", file, "--etcd", etcd, "--instance", c.Instance,
+		"serve", "--data-dir", s.DataDir(), "--config", file, "--etcd", etcd, "--instance", c.Instance,
 		"--listen", s.Address, "--http-listen", net.JoinHostPort("127.0.0.1", httpPort),
 	}
 	return os.WriteFile(file, []byte(strings.Join(append(properties, c.Properties...), "\n")+"\n"), 0o600)
