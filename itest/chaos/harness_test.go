@@ -44,6 +44,9 @@ func TestMain(m *testing.M) {
 }
 
 func runTests(m *testing.M) error {
+	if director := os.Getenv(directorVariable); director != "" {
+		return serveStepping(director, os.Args[1:])
+	}
 	if err := flag.Set("test.parallel", testsAtOnce); err != nil { // the command line is parsed later
 		return err
 	}
@@ -114,10 +117,11 @@ type cluster struct {
 	user     *stress.User
 }
 
-func start(t *testing.T, o rig.Options) *cluster {
+// startEmpty makes no tables.
+func startEmpty(t *testing.T, o rig.Options) *cluster {
 	t.Parallel()
 	ctx, fail := context.WithCancelCause(t.Context())
-	o.Program, o.Env, o.Dir = program, os.Environ(), clusterDir(t)
+	o.Dir = clusterDir(t)
 	o.Fail = func(err error) {
 		t.Error(err)
 		fail(err)
@@ -128,7 +132,13 @@ func start(t *testing.T, o rig.Options) *cluster {
 		started.Close()
 		must(t, started.FindCrash())
 	})
-	c := &cluster{Cluster: started, t: t, ctx: ctx, workload: stress.NewWorkload(seed(t))}
+	return &cluster{Cluster: started, t: t, ctx: ctx}
+}
+
+func start(t *testing.T, o rig.Options) *cluster {
+	o.Program, o.Env = program, os.Environ()
+	c := startEmpty(t, o)
+	c.workload = stress.NewWorkload(seed(t))
 	c.user = c.workload.NewUser()
 	c.await(c.Servers[0], "create the tables", c.workload.Create)
 	for i, s := range c.Servers {
