@@ -5,7 +5,7 @@ GOLANGCI_LINT ?= golangci-lint
 FUZZ_TIME ?= 5s
 DIST_TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: test test-cluster build cluster dist generate lint race fuzz bench bench-quick bench-cluster soak soak-cluster screenshot
+.PHONY: test test-cluster build cluster dist generate lint race fuzz bench bench-quick bench-cluster bench-copy soak soak-cluster screenshot
 
 test:
 	go test ./...
@@ -55,6 +55,9 @@ bench-quick:
 # Needs etcd and weed, as test-cluster does.
 bench-cluster:
 	cd bench && go run . -cluster -out results-cluster.json
+
+bench-copy:
+	cd bench && go run . -copy -out results-copy.json
 
 # Retakes the README's picture of the status page. Needs chromium on the path.
 screenshot:

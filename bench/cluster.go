@@ -50,7 +50,7 @@ func (r *run) onCluster(properties []string, do func(*clusterRun) error) (err er
 	ctx, fail := context.WithCancelCause(r.ctx)
 	defer fail(nil)
 	r.ctx = ctx
-	o := rig.Options{Program: r.server.Binary, Env: os.Environ(), Dir: r.dataDir, Properties: properties, Fail: fail}
+	o := rig.Options{Program: r.server.Binary, Env: os.Environ(), Dir: r.dataDir, Private: r.Variant == variantPrivate, Properties: properties, Fail: fail}
 	if r.Variant == variantS3 {
 		if o.Store, err = services.StartS3(ctx, filepath.Join(r.dataDir, "s3")); err != nil {
 			return err

@@ -33,10 +33,13 @@ var (
 	quickWorkloads = []string{"ingest", "ingest_prefixed", "scan", "lookup"}
 	// clusterWorkloads need etcd and SeaweedFS, so they run only when asked for.
 	clusterWorkloads = []string{"failover", "forwarding", "cluster_commit", "catalog", "etcd"}
+	// copyWorkloads have a cluster too, on private disks.
+	copyWorkloads = []string{"copy", "copy_retry", "handover", "standby_lag"}
 )
 
 type options struct {
 	quick, cluster     bool
+	copies             bool
 	only, peers        []string
 	runs               int
 	scale              float64
@@ -83,6 +86,7 @@ func parse(args []string) (o options, err error) {
 	choose("peers", "run only these `peers`, separated by commas", &o.peers, allPeers)
 	flags.BoolVar(&o.quick, "quick", false, "run "+strings.Join(quickWorkloads, ", ")+" against Pebble, and end with their ratios as JSON")
 	flags.BoolVar(&o.cluster, "cluster", false, "run "+strings.Join(clusterWorkloads, ", ")+", which need etcd and SeaweedFS")
+	flags.BoolVar(&o.copies, "copy", false, "run "+strings.Join(copyWorkloads, ", ")+", which need the same")
 	flags.IntVar(&o.runs, "runs", 0, "repeat everything `N` times (default 3, and 1 for what is slow)")
 	flags.Float64Var(&o.scale, "scale", 1, "multiply every size by this `factor`, for a smoke test")
 	flags.StringVar(&o.out, "out", "results.json", "write the results to this `file`")
@@ -99,15 +103,22 @@ func parse(args []string) (o options, err error) {
 		return o, errors.New("-runs and -scale must be positive")
 	case o.server != "" && o.profile != "":
 		return o, errors.New("-profile uses its own server, so it cannot go with -server")
-	case o.cluster && o.quick:
-		return o, errors.New("-cluster cannot go with -quick")
+	case (o.cluster || o.copies) && o.quick:
+		return o, errors.New("-cluster and -copy cannot go with -quick")
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(clusterWorkloads, name) != o.cluster })
+	names = slices.DeleteFunc(names, func(name string) bool {
+		if slices.Contains(copyWorkloads, name) {
+			return !o.copies
+		} else if slices.Contains(clusterWorkloads, name) {
+			return !o.cluster
+		}
+		return o.cluster || o.copies
+	})
 	peers, missing := allPeers, lookForAccumuloTools()
 	switch {
 	case missing != nil && slices.Contains(o.peers, peerAccumulo):
 		return o, missing
-	case o.cluster:
+	case o.cluster || o.copies:
 		peers = []string{peerTabletd}
 	case o.quick:
 		names, peers = quickWorkloads, []string{peerTabletd, peerPebble}
@@ -121,7 +132,7 @@ func parse(args []string) (o options, err error) {
 	if o.peers == nil {
 		o.peers = peers
 	}
-	if slices.ContainsFunc(o.only, func(name string) bool { return slices.Contains(clusterWorkloads, name) }) {
+	if slices.ContainsFunc(o.only, func(name string) bool { return slices.Contains(slices.Concat(clusterWorkloads, copyWorkloads), name) }) {
 		if o.profile != "" {
 			return o, errors.New("-profile cannot profile a cluster")
 		}

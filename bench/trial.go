@@ -82,6 +82,7 @@ var kinds = map[string]func(*run) error{
 	"splits": runSplits, "split_pause": runSplitPause, "restart": runRestart, "empty": runEmpty,
 	"repair": runRepair, "repair_hung": runRepairHung, "isolation": runIsolation, "idle_broken": runIdleBroken,
 	"failover": runFailover, "forwarding": runForwarding, "catalog": runCatalog, "etcd": runEtcd,
+	"copy": runCopy, "copy_retry": runCopyRetry, "handover": runHandOver, "standby_lag": runStandbyLag,
 }
 
 // job is what a worker process is told.

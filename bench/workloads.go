@@ -34,6 +34,10 @@ var workloads = []struct {
 	{"cluster_commit", clusterCommit},
 	{"catalog", catalogTraffic},
 	{"etcd", etcdRates},
+	{"copy", copySpeed},
+	{"copy_retry", copyRetry},
+	{"handover", handOver},
+	{"standby_lag", standbyLag},
 }
 
 // Phases that several kinds of trial have.
