@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
@@ -250,4 +251,19 @@ func (r *copyRig) awaitFiles(table string, n *node) {
 			return r.view.Meta().Private(ref.Volume) && !slices.Contains(n.onDisk("copies"), "copies/"+ref.Base())
 		})
 	})
+}
+
+func TestTheLagOfAStandbyThatIsDownCountsFromItsSourcesRestart(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	r.createOn(r.nodes[0], "t", "table.standby.count=1")
+	want := r.nodes[0].fill("t", 0, 1)
+	r.awaitStandbys("t", 1)
+	r.kill(r.nodes[1])
+	stopped := time.Now()
+	a := r.restart(0)
+	a.wantCells("t", want)
+	loaded := time.Now()
+	a.flush("t")
+	a.wantAge(stopped, loaded, "tabletd_standby_lag_seconds", "table=t")
 }

@@ -221,7 +221,7 @@ func (s *copySurvey) describe(key copyKey, record *catalog.Tablet) Copy {
 	if table := s.meta.Tables[r.Table]; table != nil {
 		c.Table = s.meta.FullName(table)
 	}
-	if r.Failed() {
+	if r.Failed {
 		c.Error = r.Error
 	}
 	switch {

@@ -81,7 +81,7 @@ func (s *copySurvey) failedCopy(record *catalog.Tablet) error {
 	for _, a := range s.answers {
 		key := copyKey{record.ID, a.Home()}
 		superseded := record.MovingTo != "" && record.MovingTo != a.Home()
-		if !superseded && s.kept[key].Failed() && s.describe(key, record).failing() {
+		if !superseded && s.kept[key].Failed && s.describe(key, record).failing() {
 			return fmt.Errorf("the copy to %s failed: %s", a.Address, s.kept[key].Error)
 		}
 	}

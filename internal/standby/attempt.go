@@ -74,7 +74,7 @@ func (f *follower) learn(source *catalog.Member, waiters []*waiter, verify bool)
 	f.mu.Unlock()
 	if err != nil {
 		// The session of a first copy is left for the next attempt to join, or to expire.
-		if !passing(err) && !errors.Is(err, errUnwanted) && k.life.Err() == nil {
+		if !overtaken(err) && k.life.Err() == nil {
 			k.counts.failed.Add(1)
 			k.warn("a tablet copy failed; trying again", "tablet", f.id, "source", source.Address, "error", guard.Redact(err))
 		}

@@ -189,6 +189,11 @@ func passing(err error) bool {
 	return errors.Is(err, ErrNotYet) || errors.Is(err, ErrNoSession) || errors.Is(err, errNewSource)
 }
 
+// overtaken reports whether an attempt ended for what became of its tablet or its source.
+func overtaken(err error) bool {
+	return passing(err) || errors.Is(err, errUnwanted) || errors.Is(err, errNoSource)
+}
+
 // follows reports whether the replica has a session with the source, and the record's files.
 func (f *follower) follows(record *catalog.Tablet, source *catalog.Member) bool {
 	f.mu.Lock()

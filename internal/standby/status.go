@@ -59,6 +59,8 @@ type ReplicaStatus struct {
 	At time.Time
 	// Error is why the last attempt failed, or why the replica is in error. It quotes no cell.
 	Error string
+	// Failed says that Error is a fault, and not the end of an attempt that events overtook.
+	Failed bool
 }
 
 // Replicas describes them all, in order of table and tablet.
@@ -74,7 +76,7 @@ func (k *Keeper) Replicas() (all []ReplicaStatus) {
 		s.Following = f.mu.session != nil
 		f.mu.Unlock()
 		if err != nil {
-			s.Error = guard.Redact(err)
+			s.Error, s.Failed = guard.Redact(err), !overtaken(err)
 		}
 		switch {
 		case a != nil && a.started.Load():

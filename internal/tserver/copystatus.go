@@ -34,13 +34,23 @@ func (s *Server) Copies(id catalog.TableID) (all []CopyStatus) {
 	records := slices.DeleteFunc(s.catalog.Tablets(id, cell.Extent{}), func(r *catalog.Tablet) bool {
 		return len(r.Standbys) == 0 && r.MovingTo == "" || !s.isSource(r)
 	})
+	loaded := map[catalog.TabletID]time.Time{}
+	for _, record := range records {
+		if h := s.hostedNow(record.ID); h != nil {
+			loaded[record.ID] = h.since
+		}
+	}
 	c, now := &s.copies, time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, record := range records {
 		for _, target := range record.Targets() {
 			key := copyKey{record.ID, target}
-			c.currentAt[key] = cmp.Or(c.currentAt[key], now)
+			since := now
+			if standby := record.Standby(target); standby != nil && standby.Ready {
+				since = cmp.Or(loaded[record.ID], now) // it has not been heard from in this stay
+			}
+			c.currentAt[key] = cmp.Or(c.currentAt[key], since)
 			status := CopyStatus{Table: id, Tablet: record.ID, Target: target, Move: record.MovingTo == target, Lag: now.Sub(c.currentAt[key])}
 			if cs := c.sessions[key]; cs != nil {
 				status.Session, status.Following, status.Anchored = true, cs.started && !cs.lost, cs.anchor != nil

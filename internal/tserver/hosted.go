@@ -24,8 +24,9 @@ type hosted struct {
 	id     catalog.TabletID
 	rows   cell.Extent
 	majc   *majc.Task
-	// epoch and arrival, its table's count of arrivals, are set before the tablet is published.
+	// epoch, arrival (its table's count of arrivals) and since are set before the tablet is published.
 	epoch, arrival uint64
+	since          time.Time
 	// depth is depthOf its record, and 0 once it is unhosted.
 	depth atomic.Int32
 	// unmergeableAge is the age up to which spills are left out of merges.
@@ -89,7 +90,7 @@ func (h *hosted) nameSpan(ctx context.Context) {
 // host opens a tablet whose record now names this run, and publishes it.
 func (h *hosted) host(record *catalog.Tablet) {
 	s := h.server
-	h.epoch, h.arrival = record.Epoch, h.table.arrivals.Load()
+	h.epoch, h.arrival, h.since = record.Epoch, h.table.arrivals.Load(), time.Now()
 	h.depth.Store(int32(depthOf(record)))
 	h.noteSpills(record)
 	err := h.Open(record.Epoch)
