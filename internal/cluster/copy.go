@@ -123,7 +123,7 @@ func (h *Host) LocalCopies(table catalog.TableID) Copies {
 	c := Copies{SentTotals: h.CopyTotals(), KeptTotals: h.standbys.Totals(), Promotions: h.counts.promotions.Load()}
 	for id := range h.catalog.Meta().Tables {
 		if table == "" || id == table {
-			c.Sent = append(c.Sent, h.Server.Copies(id)...)
+			c.Sent = append(c.Sent, h.Copies(id)...)
 		}
 	}
 	for _, r := range h.standbys.Replicas() {

@@ -51,7 +51,7 @@ var (
 	promote = newMethod("promote", func(h *Host, ctx context.Context, id *catalog.TabletID) (standby.Offer, error) {
 		record, succession, err := h.succeed(ctx, *id)
 		if err == nil {
-			err = h.Server.Promote(ctx, record, succession)
+			err = h.Promote(ctx, record, succession)
 		}
 		if err != nil {
 			return standby.Offer{}, err
