@@ -71,12 +71,13 @@ func (e *envelope[T]) parse(b []byte) error {
 func newMethod[Request, Reply any](name string, serve func(*Host, context.Context, *Request) (Reply, error)) *method[Request, Reply] {
 	m := &method[Request, Reply]{name, serve}
 	methods = append(methods, func(h *Host) {
-		h.peers.Handle(name, func(ctx context.Context, _ string, request []byte) ([]byte, error) {
+		h.peers.Fill(name, func(ctx context.Context, _ string, request []byte, buffer *[]byte) ([]byte, error) {
 			reply, err := m.answer(ctx, h, request)
 			if err != nil {
 				return envelope[Reply]{Error: packError(err)}.appendTo(nil)
 			}
-			return envelope[Reply]{Message: reply}.appendTo(nil)
+			*buffer, err = envelope[Reply]{Message: reply}.appendTo((*buffer)[:0])
+			return *buffer, err
 		})
 	})
 	return m
@@ -107,7 +108,12 @@ func (m *method[Request, Reply]) answer(ctx context.Context, h *Host, request []
 
 // call runs the method on a member, which may be this one. Its own errors keep
 // their kinds; any other matches peer.ErrNotSent or errNoAnswer.
-func (m *method[Request, Reply]) call(ctx context.Context, h *Host, to *catalog.Member, request *Request) (reply Reply, err error) {
+func (m *method[Request, Reply]) call(ctx context.Context, h *Host, to *catalog.Member, request *Request) (Reply, error) {
+	return m.callInto(ctx, h, to, request, nil)
+}
+
+// callInto is call with the reply's bulk in a buffer, if it fits there.
+func (m *method[Request, Reply]) callInto(ctx context.Context, h *Host, to *catalog.Member, request *Request, into []byte) (reply Reply, err error) {
 	if to.Run == h.run {
 		return m.serve(h, ctx, request)
 	}
@@ -117,7 +123,7 @@ func (m *method[Request, Reply]) call(ctx context.Context, h *Host, to *catalog.
 		return reply, err
 	}
 	h.counts.forwarded.Add(1)
-	answer, err := h.send(ctx, to, m.name, *buffer)
+	answer, err := h.send(ctx, to, m.name, *buffer, into)
 	var e envelope[Reply]
 	if err == nil {
 		err = e.parse(answer)

@@ -4,12 +4,21 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
+	"sync"
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/replica"
 	"tabletd/internal/standby"
 	"tabletd/internal/tserver"
 )
+
+// pieceHeadBytes is room for what comes before a piece in its reply.
+const pieceHeadBytes = 256
+
+// pieceBuffers spare both sides of a copy an allocation for each piece. With a small
+// heap, collecting those costs more than the copy does.
+var pieceBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // pieceReply is a replica.Piece. On the source its data is in a pooled buffer.
 type pieceReply struct {
@@ -20,7 +29,7 @@ type pieceReply struct {
 
 func (r *pieceReply) appendBulk(dst []byte) []byte {
 	if r.buffer != nil {
-		defer recycle(r.buffer)
+		defer pieceBuffers.Put(r.buffer)
 	}
 	return append(dst, r.data...)
 }
@@ -55,7 +64,7 @@ var (
 		return h.BeginCopy(ctx, b)
 	})
 	readCopy = newMethod("readCopy", func(h *Host, ctx context.Context, r *standby.Read) (pieceReply, error) {
-		buffer := buffers.Get().(*[]byte)
+		buffer := pieceBuffers.Get().(*[]byte)
 		piece, err := h.ReadCopy(ctx, r, buffer)
 		return pieceReply{piece.Sum, piece.Data, buffer}, err
 	})
@@ -83,8 +92,14 @@ func (s source) Begin(ctx context.Context, b *standby.Begin) (standby.Listing, e
 }
 
 func (s source) Read(ctx context.Context, r *standby.Read) (replica.Piece, error) {
-	reply, err := readCopy.call(ctx, s.host, s.member, r)
-	return replica.Piece{Sum: reply.Sum, Data: reply.data}, err
+	if r.SumOnly {
+		reply, err := readCopy.call(ctx, s.host, s.member, r)
+		return replica.Piece{Sum: reply.Sum}, err
+	}
+	buffer := pieceBuffers.Get().(*[]byte)
+	*buffer = slices.Grow((*buffer)[:0], pieceHeadBytes+int(r.Length))
+	reply, err := readCopy.callInto(ctx, s.host, s.member, r, *buffer)
+	return replica.Piece{Sum: reply.Sum, Data: reply.data, Free: func() { pieceBuffers.Put(buffer) }}, err
 }
 
 func (s source) Start(ctx context.Context, id standby.SessionID) error {

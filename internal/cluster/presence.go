@@ -67,7 +67,7 @@ func (h *Host) followMembers(ctx context.Context) {
 }
 
 // send waits for a member's answer for as long as it is one.
-func (h *Host) send(ctx context.Context, to *catalog.Member, method string, request []byte) ([]byte, error) {
+func (h *Host) send(ctx context.Context, to *catalog.Member, method string, request, into []byte) ([]byte, error) {
 	member, live := h.whileMember(to.Run)
 	if !live {
 		return nil, fmt.Errorf("server %s: %w: %w", to.Address, peer.ErrNotSent, errLeft)
@@ -75,7 +75,7 @@ func (h *Host) send(ctx context.Context, to *catalog.Member, method string, requ
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(member, func() { cancel(errLeft) })()
-	return h.peers.Call(ctx, peer.Peer{Run: string(to.Run), Address: to.Address}, method, request)
+	return h.peers.CallInto(ctx, peer.Peer{Run: string(to.Run), Address: to.Address}, method, into, request)
 }
 
 var holding = newMethod("holding", func(h *Host, _ context.Context, asked *tserver.Stored) (tserver.Stored, error) {

@@ -32,6 +32,11 @@ type outbound struct {
 // reply that is the caller's to keep. It waits for the reply as long as ctx lasts
 // and the peer answers pings; giving up ends the handler's context too.
 func (n *Network) Call(ctx context.Context, to Peer, method string, request ...[]byte) ([]byte, error) {
+	return n.CallInto(ctx, to, method, nil, request...)
+}
+
+// CallInto is Call with the reply in buffer, if it fits there.
+func (n *Network) CallInto(ctx context.Context, to Peer, method string, buffer []byte, request ...[]byte) ([]byte, error) {
 	var span tracing.Span
 	if trace.SpanContextFromContext(ctx).IsValid() { // routine calls begin no trace
 		ctx, span = tracing.Start(ctx, "peer.call "+method, clientSpan...)
@@ -40,7 +45,7 @@ func (n *Network) Call(ctx context.Context, to Peer, method string, request ...[
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer time.AfterFunc(n.pingEvery, func() { cancel(n.watch(ctx, to)) }).Stop()
-	reply, err := n.call(ctx, to, method, request)
+	reply, err := n.call(ctx, to, method, buffer, request)
 	if err != nil {
 		span.Fail("error")
 		return nil, fmt.Errorf("server %s: %w", to.Address, err)
@@ -52,7 +57,7 @@ func (n *Network) Call(ctx context.Context, to Peer, method string, request ...[
 func (n *Network) watch(ctx context.Context, to Peer) error {
 	for {
 		asking, cancel := context.WithTimeout(ctx, n.pingTimeout)
-		_, err := n.call(asking, to, pingMethod, nil)
+		_, err := n.call(asking, to, pingMethod, nil, nil)
 		cancel()
 		if err != nil {
 			// Not wrapped: that the ping was not sent says nothing of the call.
@@ -82,7 +87,7 @@ func blame(ctx context.Context, err error) error {
 	return fmt.Errorf("%w: %w", ctx.Err(), cause)
 }
 
-func (n *Network) call(ctx context.Context, to Peer, method string, request [][]byte) ([]byte, error) {
+func (n *Network) call(ctx context.Context, to Peer, method string, buffer []byte, request [][]byte) ([]byte, error) {
 	switch size := totalBytes(request); {
 	case size > MaxMessageBytes:
 		return nil, notSent(tooLarge("request", size))
@@ -108,7 +113,7 @@ func (n *Network) call(ctx context.Context, to Peer, method string, request [][]
 	if err := c.write(kindCall, appendCallHead(nil, method, trace.SpanContextFromContext(ctx)), request...); err != nil {
 		return nil, notSent(blame(ctx, err))
 	}
-	k, body, err := c.read(nil, MaxMessageBytes)
+	k, body, err := c.read(buffer, MaxMessageBytes)
 	if err != nil {
 		return nil, fmt.Errorf("no reply: %w", blame(ctx, err))
 	}

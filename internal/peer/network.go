@@ -86,10 +86,14 @@ type Peer struct{ Run, Address string }
 // the reply has been sent. Of an error, only the text reaches the caller.
 type Handler func(ctx context.Context, from string, request []byte) (reply []byte, err error)
 
+// Filler is a Handler that builds its reply in a buffer, which it may replace with a
+// larger one. That is used again once the reply has been sent.
+type Filler func(ctx context.Context, from string, request []byte, buffer *[]byte) (reply []byte, err error)
+
 // Network is one run's connections to and from the others.
 type Network struct {
 	options  Options
-	handlers map[string]Handler
+	handlers map[string]Filler
 
 	pingEvery, pingTimeout time.Duration
 
@@ -111,7 +115,7 @@ type Network struct {
 // New returns a network with no connections.
 func New(o Options) *Network {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	n := &Network{options: o, handlers: map[string]Handler{}, drained: make(chan struct{}), pingEvery: pingEvery, pingTimeout: pingTimeout}
+	n := &Network{options: o, handlers: map[string]Filler{}, drained: make(chan struct{}), pingEvery: pingEvery, pingTimeout: pingTimeout}
 	n.Handle(pingMethod, func(context.Context, string, []byte) ([]byte, error) { return nil, nil })
 	n.calls, n.cancelCalls = context.WithCancelCause(tracing.With(context.Background(), o.Traces))
 	n.mu.inbound, n.mu.pools = map[*inbound]struct{}{}, map[Peer]*pool{}
@@ -119,7 +123,14 @@ func New(o Options) *Network {
 }
 
 // Handle sets a method's handler. It must come before the first Accept.
-func (n *Network) Handle(method string, h Handler) { n.handlers[method] = h }
+func (n *Network) Handle(method string, h Handler) {
+	n.Fill(method, func(ctx context.Context, from string, request []byte, _ *[]byte) ([]byte, error) {
+		return h(ctx, from, request)
+	})
+}
+
+// Fill is Handle for a Filler.
+func (n *Network) Fill(method string, f Filler) { n.handlers[method] = f }
 
 // Shutdown turns away new calls, and lets running handlers finish and reply
 // until ctx ends. It then cancels them and waits at most another second; one

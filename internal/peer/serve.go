@@ -30,6 +30,7 @@ const (
 
 var (
 	requestPool = sync.Pool{New: func() any { return new([]byte) }}
+	replyPool   = sync.Pool{New: func() any { return new([]byte) }}
 	serverSpan  = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindServer)}
 
 	errCrashed = errors.New("the handler crashed; that server's log has the cause")
@@ -183,14 +184,14 @@ func (c *inbound) serveCall() (err error) {
 }
 
 // run calls the handler, and answers however that ends.
-func (c *inbound) run(ctx context.Context, method string, caller trace.SpanContext, handler Handler, request []byte) (err error) {
+func (c *inbound) run(ctx context.Context, method string, caller trace.SpanContext, handler Filler, request []byte) (err error) {
 	var span tracing.Span
 	if caller.IsValid() {
 		ctx, span = tracing.Start(trace.ContextWithRemoteSpanContext(ctx, caller), "peer.serve "+method, serverSpan...)
 	}
 	var reply []byte
 	var failure error
-	returned := false
+	returned, buffer := false, replyPool.Get().(*[]byte)
 	c.startWatching()
 	defer func() {
 		if !returned {
@@ -208,9 +209,11 @@ func (c *inbound) run(ctx context.Context, method string, caller trace.SpanConte
 			span.Fail("error")
 		}
 		span.End(nil) // the error's text may show a key
-		err = errors.Join(err, c.answer(k, reply))
+		if err = errors.Join(err, c.answer(k, reply)); err == nil && cap(*buffer) <= maxPooledBytes {
+			replyPool.Put(buffer)
+		}
 	}()
-	reply, failure = handler(ctx, c.from, request)
+	reply, failure = handler(ctx, c.from, request, buffer)
 	returned = true
 	return nil
 }

@@ -70,7 +70,7 @@ func transferOf(n int) *counted {
 			if sumOnly {
 				return Piece{Sum: Sum(data)}, nil
 			}
-			return Piece{Sum(data), data}, nil
+			return Piece{Sum: Sum(data), Data: data}, nil
 		},
 		Got: func(bytes int64, kept bool) {
 			map[bool]*atomic.Int64{true: &c.kept, false: &c.fetched}[kept].Add(bytes)

@@ -24,6 +24,8 @@ const (
 type Piece struct {
 	Sum  uint64
 	Data []byte
+	// Free, if it is set, may be called once Data is of no more use.
+	Free func()
 }
 
 // Transfer is how the pool gets a file from a source.
@@ -132,6 +134,9 @@ func (t *Transfer) fetch(ctx context.Context, fsys volume.FS, part, kept string,
 		}
 		if err == nil && !same {
 			piece, err = t.Read(ctx, offset, length, false)
+		}
+		if piece.Free != nil {
+			defer piece.Free()
 		}
 		if err != nil {
 			return err
