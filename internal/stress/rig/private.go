@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -160,7 +161,9 @@ func (l *Layout) audit() (faults []string) {
 		faults = append(faults, "record "+key+" is left over")
 	}
 	for _, t := range l.Tablets {
-		if t.MovingTo != "" || len(t.Former) > 0 {
+		if !slices.Contains(slices.Collect(maps.Values(l.Tables)), t.Table) {
+			faults = append(faults, fmt.Sprintf("tablet %s of a deleted table is left over", t.ID))
+		} else if t.MovingTo != "" || len(t.Former) > 0 {
 			faults = append(faults, fmt.Sprintf("the move of tablet %s has not ended", t.ID))
 		}
 	}

@@ -15,7 +15,8 @@ func TestTheAuditOfPrivateDisksCatches(t *testing.T) {
 		{Key: "member/" + owner, Value: []byte(`{"run":"` + owner + `","volumes":["a"]}`)},
 		{Key: "member/" + standby, Value: []byte(`{"run":"` + standby + `","volumes":["b"]}`)},
 		{Key: "run/" + owner},
-		{Key: "tablet/1/1", Value: []byte(`{"owner":"` + owner + `","standbys":[{"volume":"b"}],"files":[{"volume":"a","name":"files/` + base + `"}]}`)},
+		{Key: "table/1", Value: []byte(`{"id":"1","name":"t"}`)},
+		{Key: "tablet/1/1", Value: []byte(`{"table":"1","owner":"` + owner + `","standbys":[{"volume":"b"}],"files":[{"volume":"a","name":"files/` + base + `"}]}`)},
 	}
 	clean := []holdings{
 		{names: []string{"files/" + base, "wal/" + owner + "/range", "wal/" + ended + "/fence"}, sessions: 1, anchors: 1},
@@ -43,7 +44,9 @@ func TestTheAuditOfPrivateDisksCatches(t *testing.T) {
 	for _, key := range []string{"run/" + ended, "aside/1", "candidate/1"} {
 		check(append(slices.Clip(items), catalog.Item{Key: key}), 0, clean[0], key+" is left over")
 	}
-	for _, record := range []string{`{"movingTo":"b"}`, `{"former":[{}]}`} {
-		check(append(slices.Clip(items), catalog.Item{Key: "tablet/1/2", Value: []byte(record)}), 0, clean[0], "has not ended")
+	for record, says := range map[string]string{
+		`{"table":"1","movingTo":"b"}`: "has not ended", `{"table":"1","former":[{}]}`: "has not ended", `{"table":"2"}`: "of a deleted table",
+	} {
+		check(append(slices.Clip(items), catalog.Item{Key: "tablet/1/2", Value: []byte(record)}), 0, clean[0], says)
 	}
 }
