@@ -115,6 +115,13 @@ func (s *Server) needsCopy(record *catalog.Tablet) bool {
 // copyAndHandOver moves a tablet whose files the target cannot reach. Like the wait for a
 // compaction, the copy takes as long as it gets on. Between tries it holds nothing (C2).
 func (s *Server) copyAndHandOver(ctx context.Context, id catalog.TabletID, m *Move) error {
+	// To the manager a server that stops is draining. Its copies would be cut short, and left as tombstones.
+	s.mu.RLock()
+	stopping := s.mu.stopping
+	s.mu.RUnlock()
+	if stopping {
+		return ErrStopping
+	}
 	for began, retryPause := time.Now(), firstRetryPause; ; retryPause = min(2*retryPause, maxRetryPause) {
 		// Failing mincs refuse before anything is copied.
 		err := s.persist(ctx, max(m.Wait-time.Since(began), 0), func(ctx context.Context) ([]*hosted, error) {
