@@ -35,7 +35,7 @@ const (
 	smallPieces = "tserver.copy.rate.max=256K"
 	bulkBytes   = 80 << 10
 
-	briefPause  = 300 * time.Millisecond
+	briefPause = 300 * time.Millisecond
 	// Writers rest for longer once the steps are over, which leaves the servers their CPU.
 	writerPause, lateWriterPause = 20 * time.Millisecond, 150 * time.Millisecond
 )
