@@ -155,12 +155,28 @@ func (c *clusterRun) measureTransfer(phase string, bytes int64, do func() error)
 		return nil, err
 	}
 	syscall.Sync() //nolint:errcheck,nolintlint // it returns an error only on some systems
+	if err := warmMemory(c.Dir, bytes); err != nil {
+		return nil, err
+	}
 	sample, err := c.measure(phase, 0, do)
 	if err == nil {
 		sample[metricFiles] = float64(bytes) / peer.MiB
 		sample[metricMiBRate] = sample[metricFiles] / sample[metricSeconds]
 	}
 	return sample, err
+}
+
+// warmMemory fills and frees as much of the cache as a transfer takes. In a virtual machine,
+// memory that has been free for a while costs several times as much to touch.
+func warmMemory(dir string, bytes int64) error {
+	path, block := filepath.Join(dir, "warm"), make([]byte, peer.MiB)
+	err := withFile(path, os.O_WRONLY|os.O_CREATE, func(file *os.File) (err error) {
+		for left := bytes; left > 0 && err == nil; left -= peer.MiB {
+			_, err = file.Write(block)
+		}
+		return err
+	})
+	return errors.Join(err, os.Remove(path))
 }
 
 // measureMove restarts both sides, so that their peaks are the copy's.

@@ -30,7 +30,7 @@ const (
 	steadyCells, steadyEvery = 100, 10 * time.Millisecond
 	restBetweenMoves         = 500 * time.Millisecond
 
-	lagEvery = 25 * time.Millisecond
+	lagEvery = 50 * time.Millisecond
 )
 
 func handOver(s *sheet) {
