@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -17,7 +19,10 @@ const (
 	// piecesAtOnce keeps the network and both disks busy, and bounds a transfer's memory.
 	piecesAtOnce = 4
 	// syncEveryBytes lets the disk work while more arrives, and bounds what a power cut costs.
-	syncEveryBytes = 16 << 20
+	syncEveryBytes = 8 << 20
+	// writeBytes keeps the kernel from caching a piece in huge pages. In a virtual machine that
+	// returns those to its host when they are free, filling them halved a copy's speed.
+	writeBytes = 64 << 10
 )
 
 // Piece is a part of a file, or only its checksum.
@@ -125,6 +130,7 @@ func (t *Transfer) fetch(ctx context.Context, fsys volume.FS, part, kept string,
 		return err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
+	var writing sync.Mutex // in the kernel, writers of one file would spin for their turn
 	err = t.eachPiece(ctx, ref.Size, func(ctx context.Context, offset, length int64, buffer func() []byte) (err error) {
 		var piece Piece
 		same := false
@@ -143,7 +149,9 @@ func (t *Transfer) fetch(ctx context.Context, fsys volume.FS, part, kept string,
 		} else if int64(len(piece.Data)) != length {
 			return fmt.Errorf("the source sent %d bytes of %s for %d", len(piece.Data), ref.Base(), length)
 		}
-		if _, err := out.WriteAt(piece.Data, offset); err != nil {
+		writing.Lock()
+		err = writeInSteps(out, piece.Data, offset)
+		if writing.Unlock(); err != nil {
 			return err
 		}
 		if t.Got(length, same); (offset+length)/syncEveryBytes > offset/syncEveryBytes {
@@ -155,4 +163,14 @@ func (t *Transfer) fetch(ctx context.Context, fsys volume.FS, part, kept string,
 		return err
 	}
 	return out.Sync()
+}
+
+func writeInSteps(out volume.File, data []byte, offset int64) error {
+	for step := range slices.Chunk(data, writeBytes) {
+		if _, err := out.WriteAt(step, offset); err != nil {
+			return err
+		}
+		offset += int64(len(step))
+	}
+	return nil
 }
