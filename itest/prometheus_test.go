@@ -177,7 +177,7 @@ func dashboardQueries(t *testing.T) map[string]string {
 }
 
 // needsCluster matches the queries for which an embedded server has no data.
-var needsCluster = regexp.MustCompile(`tabletd_cluster_|state="waiting"`)
+var needsCluster = regexp.MustCompile(`tabletd_(cluster_|cop(y|ies)_|standby|replicas|promotions)|state="waiting"`)
 
 // awaitData calls meanwhile until each query has had data.
 func (p *prometheusProcess) awaitData(queries map[string]string, meanwhile func()) {
@@ -265,6 +265,8 @@ func TestPrometheusWatchesACluster(t *testing.T) {
 	a.create("t")
 	c.spread("t", "m")
 	a.write("t", put("z", "1"))
+	a.create("guarded", "table.standby.count=1")
+	a.move("guarded", "", a)
 
 	p := startPrometheus(t, a.httpAddress, b.httpAddress)
 	p.await("both servers are scraped twice", patience, func() bool {

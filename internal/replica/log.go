@@ -153,7 +153,7 @@ func (l *log) follow(epoch, reached uint64, fn func(b Batch, reached uint64) err
 		}
 		err := l.with(f, os.O_RDONLY, func(file volume.File) error {
 			return readFrames(file, f.bytes, func(b Batch) error {
-				if f.through = b.Through; b.Through <= reached {
+				if f.through = max(f.through, b.Through); b.Through <= reached {
 					return nil
 				} else if b.After > reached {
 					return fmt.Errorf("there is a gap: writes %d to %d are in neither the files nor the log", reached+1, b.After)
