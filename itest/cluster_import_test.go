@@ -219,6 +219,7 @@ func TestClusterJointOperationIsAtomic(t *testing.T) {
 				for _, tablet := range decider.Tablets("1", cell.Extent{}) {
 					ids = append(ids, tablet.ID)
 				}
+				must(t, view.Refresh(ctx)) // as a server does before it answers a peer
 				touchFirst := func(ctx context.Context) error {
 					return view.Commit(ctx, catalog.Change{Tablets: ids[:1], Build: func(e *catalog.Edit) error {
 						e.Update(e.Tablets[0]).Epoch++
