@@ -118,19 +118,6 @@ func (h *Host) Shutdown(ctx context.Context) (err error) {
 	return err
 }
 
-// pause waits until wake closes or d has passed. It fails only if ctx ends first.
-func pause(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	return nil
-}
-
 // each runs do for all the items at once, and returns their errors in order.
 func each[T any](items []T, do func(T) error) []error {
 	errs := make([]error, len(items))

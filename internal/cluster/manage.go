@@ -12,6 +12,7 @@ import (
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
+	"tabletd/internal/signal"
 	"tabletd/internal/tserver"
 )
 
@@ -76,11 +77,11 @@ func (h *Host) assign(ctx context.Context) {
 				h.logger.Warn("could not assign tablets; trying again", "error", err)
 			}
 			if failing = err != nil; failing {
-				_ = pause(ctx, assignRetryPause, nil)
+				_ = signal.Pause(ctx, assignRetryPause, nil)
 				continue
 			}
 		}
-		_ = pause(ctx, rest, nil)
+		_ = signal.Pause(ctx, rest, nil)
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -125,7 +126,7 @@ func (h *Host) balance(ctx context.Context) {
 	for {
 		every := h.Limits().BalanceEvery
 		for due := time.Now().Add(cmp.Or(every, drainEvery)); time.Now().Before(due) && every == h.Limits().BalanceEvery; {
-			if pause(ctx, time.Until(due), h.catalog.MetaChanged()) != nil {
+			if signal.Pause(ctx, time.Until(due), h.catalog.MetaChanged()) != nil {
 				return
 			}
 		}

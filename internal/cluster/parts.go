@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"tabletd/internal/codec"
+	"tabletd/internal/signal"
 	"tabletd/internal/tserver"
 )
 
@@ -124,7 +125,7 @@ func (ps *parts) trim(idle time.Duration, maxPinnedBytes int64) {
 }
 
 func (h *Host) expireParts(ctx context.Context) {
-	for pause(ctx, partsCheckEvery, nil) == nil {
+	for signal.Pause(ctx, partsCheckEvery, nil) == nil {
 		limits := h.Limits()
 		h.parts.trim(limits.SessionIdle, limits.MemoryBytes)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/signal"
 	"tabletd/internal/tserver"
 	"tabletd/minc"
 )
@@ -102,7 +103,7 @@ func (p *patience) rest(ctx context.Context, cause error) error {
 	if p.progressed.IsZero() {
 		p.progressed = time.Now()
 	}
-	if err := pause(ctx, p.pause, nil); err != nil {
+	if err := signal.Pause(ctx, p.pause, nil); err != nil {
 		return fmt.Errorf("%w (%w): %w", errGaveUp, err, cause)
 	}
 	p.pause = min(max(2*p.pause, firstRetryPause), maxRetryPause)

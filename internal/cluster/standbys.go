@@ -10,6 +10,7 @@ import (
 	"tabletd/cell"
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
+	"tabletd/internal/signal"
 	"tabletd/internal/standby"
 	"tabletd/internal/tserver"
 )
@@ -91,7 +92,7 @@ func (h *Host) placeStandbys(ctx context.Context) {
 		if busy {
 			wait = standbysEvery
 		}
-		if pause(ctx, rest, nil) != nil || pause(ctx, wait, changed) != nil {
+		if signal.Pause(ctx, rest, nil) != nil || signal.Pause(ctx, wait, changed) != nil {
 			return
 		}
 	}

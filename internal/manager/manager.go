@@ -178,13 +178,3 @@ func (m *Manager) sync(ctx context.Context, tables ...*catalog.Table) {
 		}
 	}
 }
-
-// pause reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -10,6 +10,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/security"
+	"tabletd/internal/signal"
 	"tabletd/internal/tserver"
 )
 
@@ -119,7 +120,7 @@ func (m *Manager) watchGoingOffline(life context.Context) {
 
 // pursueOffline pauses first, which leaves the first attempt to the caller.
 func (m *Manager) pursueOffline(ctx context.Context, id catalog.TableID) {
-	for pause(ctx, retryPause) {
+	for signal.Pause(ctx, retryPause, nil) == nil {
 		if !m.catalog.Manages() {
 			continue
 		}

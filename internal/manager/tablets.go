@@ -9,6 +9,7 @@ import (
 	"tabletd/cell"
 	"tabletd/internal/catalog"
 	"tabletd/internal/security"
+	"tabletd/internal/signal"
 	"tabletd/internal/tserver"
 )
 
@@ -161,7 +162,7 @@ func (m *Manager) Load(ctx context.Context, who security.Principal, name string,
 	for deadline := time.Now().Add(wait); ; {
 		err := m.host.Load(ctx, p.table.ID, rows)
 		left := time.Until(deadline)
-		if !errors.Is(err, tserver.ErrNotLoaded) || left <= 0 || !pause(ctx, min(retryPause, left)) {
+		if !errors.Is(err, tserver.ErrNotLoaded) || left <= 0 || signal.Pause(ctx, min(retryPause, left), nil) != nil {
 			return m.explain(p, err)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"tabletd/internal/catalog"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -84,7 +85,7 @@ func (a *Authenticator) Authenticate(ctx context.Context, m *catalog.Meta, crede
 		return Principal{}, &Error{Code: BadCredentials,
 			Explanation: "The credential is not a token from login, and this server has no shared secret"}
 	}
-	pause(ctx, wrongSecretTime)
+	_ = signal.Pause(ctx, wrongSecretTime, nil)
 	return Principal{}, &Error{Code: PermissionDenied, Explanation: "Incorrect shared secret"}
 }
 
@@ -105,7 +106,7 @@ func (a *Authenticator) Verify(ctx context.Context, m *catalog.Meta, user string
 	earliestNo := time.Now().Add(failedLoginTime)
 	right, err := a.compare(ctx, user, m.Users[user], password)
 	if err == nil && !right {
-		pause(ctx, time.Until(earliestNo))
+		_ = signal.Pause(ctx, time.Until(earliestNo), nil)
 	}
 	return right, err
 }
@@ -191,11 +192,4 @@ func (a *Authenticator) remember(hash string, digest []byte) {
 		clear(a.mu.digests)
 	}
 	a.mu.digests[hash] = digest
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

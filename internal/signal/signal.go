@@ -1,4 +1,5 @@
-// Package signal has a condition variable that works in a select.
+// Package signal wakes goroutines: a condition variable that works in a select, and
+// pauses that a notice ends.
 //
 // A waiter takes the channel first and checks its condition after, so that no
 // notice is missed. Its one lock is a leaf.

@@ -12,6 +12,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/replica"
+	"tabletd/internal/signal"
 )
 
 // pieceTries is how often a piece is asked for before its copy fails.
@@ -120,7 +121,7 @@ func (a *attempt) watch(ctx context.Context, cancel context.CancelCauseFunc) {
 		case idle() > limit:
 			cancel(guard.Stalled(limit))
 		}
-		if pause(ctx, limit/4, a.suspect) != nil {
+		if signal.Pause(ctx, limit/4, a.suspect) != nil {
 			return
 		}
 	}
@@ -177,7 +178,7 @@ func (a *attempt) install(ctx context.Context, listing Listing, currentAt time.T
 
 	a.total.Store(sizeOf(record.Files, k.Home))
 	a.started.Store(true)
-	defer nudge(k.garbage)
+	defer signal.Nudge(k.garbage)
 	if err := a.replica.Begin(record); err != nil {
 		return err
 	}
@@ -247,7 +248,7 @@ func (a *attempt) read(ctx context.Context, r *Read) (piece replica.Piece, err e
 			a.keeper.counts.corrupted.Add(1)
 			err = errCorrupted
 		}
-		if err == nil || errors.Is(err, ErrNoSession) || pause(ctx, firstRetryPause<<try, nil) != nil {
+		if err == nil || errors.Is(err, ErrNoSession) || signal.Pause(ctx, firstRetryPause<<try, nil) != nil {
 			break
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/replica"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -29,7 +30,7 @@ func (k *Keeper) collect() {
 		} else if failures > 8 && !errors.Is(err, errInUse) { // a server that starts or stops gives no answer
 			k.warn("could not remove unused copies; trying again later", "error", guard.Redact(err))
 		}
-		if pause(k.life, rest, nil) != nil {
+		if signal.Pause(k.life, rest, nil) != nil {
 			return
 		} else if err != nil {
 			continue

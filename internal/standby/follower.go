@@ -11,6 +11,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/replica"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -85,10 +86,10 @@ func (f *follower) notice() {
 		return
 	}
 	f.mu.seen, f.mu.seenSource = record, source
-	nudge(f.woken)
+	signal.Nudge(f.woken)
 	// A look may be older than the attempt's, so that looks for itself.
 	if a := f.mu.attempt; a != nil {
-		nudge(a.suspect)
+		signal.Nudge(a.suspect)
 	}
 }
 
@@ -97,7 +98,7 @@ func (f *follower) enlist(w *waiter) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.mu.waiters = append(f.mu.waiters, w)
-	nudge(f.woken)
+	signal.Nudge(f.woken)
 	return !f.mu.gone
 }
 
@@ -180,7 +181,7 @@ func (f *follower) run() {
 		if record != nil && f.publish() != nil {
 			wait = min(wait, reviewEvery)
 		}
-		_ = pause(k.life, wait, f.woken)
+		_ = signal.Pause(k.life, wait, f.woken)
 	}
 }
 
@@ -249,7 +250,7 @@ func (f *follower) retire() (ended bool) {
 		return false
 	default:
 		err = f.replica.Remove()
-		nudge(k.garbage)
+		signal.Nudge(k.garbage)
 	}
 	if err != nil {
 		k.warn("could not remove a replica; trying again", "tablet", f.id, "error", err)
@@ -282,14 +283,14 @@ func (f *follower) tombstone() {
 		k.counts.unwrittenTombstones.Add(1)
 		k.warn("could not write a replica's tombstone, which holds in memory", "tablet", f.id, "error", guard.Redact(err))
 	}
-	nudge(k.garbage)
+	signal.Nudge(k.garbage)
 }
 
 // seed is [Keeper.Seed].
 func (f *follower) seed(ctx context.Context, record *catalog.Tablet, currentAt time.Time) error {
 	f.turn.Lock()
 	defer f.turn.Unlock()
-	defer nudge(f.woken)
+	defer signal.Nudge(f.woken)
 	f.mu.Lock()
 	gone := f.mu.gone
 	f.mu.Unlock()

@@ -15,6 +15,7 @@ import (
 	"tabletd/internal/config"
 	"tabletd/internal/guard"
 	"tabletd/internal/replica"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -113,7 +114,7 @@ func (k *Keeper) spawnLocked(work func()) {
 func (k *Keeper) load() bool {
 	ids, err := k.Store.List()
 	for ; err != nil; ids, err = k.Store.List() {
-		if k.warn("could not list the replicas; trying again", "error", err); pause(k.life, time.Second, nil) != nil {
+		if k.warn("could not list the replicas; trying again", "error", err); signal.Pause(k.life, time.Second, nil) != nil {
 			return false
 		}
 	}
@@ -172,7 +173,7 @@ func (k *Keeper) followCatalog() {
 		if len(followers) == 0 {
 			changed = nil
 		}
-		_ = pause(k.life, min(restFactor*time.Since(began), time.Second), nil)
+		_ = signal.Pause(k.life, min(restFactor*time.Since(began), time.Second), nil)
 		select {
 		case <-changed:
 		case <-owners:
@@ -242,7 +243,7 @@ func (k *Keeper) CatchUp(ctx context.Context, c *CatchUp) ([]catalog.Ref, error)
 	defer f.dismiss(w)
 	for seen := f.progressMark(); ; {
 		idle := k.Limits().Copy.Idle
-		if err := pause(ctx, 2*idle, w.done); err != nil {
+		if err := signal.Pause(ctx, 2*idle, w.done); err != nil {
 			return nil, err
 		}
 		select {
@@ -278,24 +279,5 @@ func (k *Keeper) warn(message string, attributes ...any) {
 	k.mu.Unlock()
 	if due {
 		k.Logger.Warn(message, attributes...)
-	}
-}
-
-// pause waits until wake yields or d has passed. It fails only if ctx ends first.
-func pause(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return context.Cause(ctx)
-}
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

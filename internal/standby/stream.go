@@ -15,6 +15,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/replica"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -82,7 +83,7 @@ func (s *session) drop(cause error) {
 		if cause != nil {
 			wait = reviewEvery // or a full disk would make it spin
 		}
-		time.AfterFunc(wait, func() { nudge(f.woken) })
+		time.AfterFunc(wait, func() { signal.Nudge(f.woken) })
 	}
 }
 
@@ -132,7 +133,7 @@ func (st *stream) follow() {
 		} else if backoff = firstRetryPause; shipment.More {
 			wait = 0
 		}
-		_ = pause(k.life, wait, nil)
+		_ = signal.Pause(k.life, wait, nil)
 	}
 }
 

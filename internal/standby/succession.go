@@ -13,6 +13,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/logrecord"
 	"tabletd/internal/replica"
+	"tabletd/internal/signal"
 )
 
 // Offer is what a server could make of a tablet whose source is gone.
@@ -163,5 +164,5 @@ func (s *Succession) Release() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	delete(k.mu.successions, s)
-	nudge(k.garbage)
+	signal.Nudge(k.garbage)
 }

@@ -16,6 +16,7 @@ import (
 	"tabletd/internal/datadir"
 	"tabletd/internal/guard"
 	"tabletd/internal/logrecord"
+	"tabletd/internal/signal"
 	"tabletd/internal/wal"
 	"tabletd/volume"
 )
@@ -45,7 +46,7 @@ func (s *Server) setAside(ctx context.Context) {
 				made, rest = nil, logEvery
 			}
 		}
-		if pause(ctx, rest) != nil || made != nil && await(ctx, made) != nil {
+		if signal.Pause(ctx, rest, nil) != nil || made != nil && await(ctx, made) != nil {
 			return
 		}
 	}

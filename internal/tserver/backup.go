@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"tabletd/internal/catalog"
+	"tabletd/internal/signal"
 	"tabletd/internal/wal"
 )
 
@@ -227,7 +228,7 @@ func (s *Server) cut(ctx context.Context) (c instant, err error) {
 // expireBackup ends a backup whose client has gone quiet, or whose server stops.
 func (s *Server) expireBackup(ctx context.Context, id string, b *backup, idle time.Duration) {
 	defer s.EndBackup(id)
-	for left := idle; pause(ctx, left) == nil; {
+	for left := idle; signal.Pause(ctx, left, nil) == nil; {
 		s.backups.mu.Lock()
 		if left = idle; b.calls == 0 {
 			left -= time.Since(b.lastUsed)

@@ -13,6 +13,7 @@ import (
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/datadir"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -185,7 +186,7 @@ func (s *Server) cutCluster(ctx context.Context, b *backup, copies map[catalog.R
 			}
 			return snapshot, shares, nil
 		}
-		if attempt >= cutAttempts && time.Now().After(until) || pause(ctx, shareRetryPause) != nil {
+		if attempt >= cutAttempts && time.Now().After(until) || signal.Pause(ctx, shareRetryPause, nil) != nil {
 			return nil, nil, lacking
 		}
 	}

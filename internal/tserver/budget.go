@@ -29,7 +29,7 @@ type budget struct {
 	pressed chan struct{}
 }
 
-func (b *budget) press() { nudge(b.pressed) }
+func (b *budget) press() { signal.Nudge(b.pressed) }
 
 // AddUsed implements tablet.Budget.
 func (t *table) AddUsed(bytes int64) {
@@ -165,7 +165,7 @@ func (s *Server) relievePressure(ctx context.Context) {
 			if wait = min(2*wait, time.Second); helped {
 				wait = pressurePoll
 			}
-			if !short || pause(ctx, wait) != nil {
+			if !short || signal.Pause(ctx, wait, nil) != nil {
 				break
 			}
 			if s.budget.held.Load() > 0 {

@@ -11,6 +11,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/datadir"
 	"tabletd/internal/guard"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -82,14 +83,14 @@ func newCleaner(s *Server) *cleaner {
 
 func (c *cleaner) wake() {
 	c.sweepWanted.Store(true)
-	nudge(c.woken)
+	signal.Nudge(c.woken)
 }
 
 // discard takes over files that are certain never to be committed.
 func (c *cleaner) discard(refs ...catalog.Ref) {
 	for _, ref := range refs {
 		c.keepStray(ref.File)
-		nudge(c.woken)
+		signal.Nudge(c.woken)
 	}
 }
 
@@ -128,7 +129,7 @@ func (c *cleaner) run(ctx context.Context) {
 			logged = time.Now()
 			c.server.logger.Warn("could not remove unused files; trying again later", "error", err)
 		}
-		if pause(ctx, min(max(rest, minRest), maxRest)) != nil {
+		if signal.Pause(ctx, min(max(rest, minRest), maxRest), nil) != nil {
 			return
 		}
 		if err == nil {

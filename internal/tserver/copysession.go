@@ -213,7 +213,7 @@ func (s *Server) newCopySession(ctx context.Context, key copyKey) (_ *copySessio
 		// A write in flight is in no memtable yet, and may lie before the head.
 		status = h.Status()
 		for inFlight := status.LastSeq; status.SettledSeq < inFlight; status = h.Status() {
-			if err := pause(ctx, time.Millisecond); err != nil {
+			if err := signal.Pause(ctx, time.Millisecond, nil); err != nil {
 				return nil, err
 			}
 		}
@@ -344,7 +344,7 @@ func (s *Server) reviewCopies(ctx context.Context) {
 			changed = nil
 		}
 		s.endAbandonedMoves(ctx)
-		_ = pause(ctx, copyReviewRest)
+		_ = signal.Pause(ctx, copyReviewRest, nil)
 		select {
 		case <-changed:
 		case <-time.After(houseKeepingEvery):

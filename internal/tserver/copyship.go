@@ -10,6 +10,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/logrecord"
 	"tabletd/internal/replica"
+	"tabletd/internal/signal"
 	"tabletd/internal/standby"
 	"tabletd/internal/wal"
 )
@@ -98,7 +99,7 @@ func (s *Server) PollCopies(ctx context.Context, p *standby.Poll) (standby.Shipm
 		case <-time.After(min(pollTime, s.limits().Copy.Idle/4) - shipment.Waited):
 		case <-ctx.Done():
 		}
-		if err := pause(ctx, pollRest); err != nil {
+		if err := signal.Pause(ctx, pollRest, nil); err != nil {
 			return shipment, err
 		} else if s.life.Err() != nil {
 			return shipment, ErrStopping
@@ -284,6 +285,6 @@ func (s *Server) awaitStandbys(ctx context.Context) {
 		}
 		return false
 	}
-	for behind() && pause(ctx, pollRest) == nil {
+	for behind() && signal.Pause(ctx, pollRest, nil) == nil {
 	}
 }

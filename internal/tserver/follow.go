@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tabletd/internal/catalog"
+	"tabletd/internal/signal"
 	"tabletd/minc"
 )
 
@@ -129,7 +130,7 @@ func (s *Server) dropDeleted() {
 
 // keepHouse does the work that falls due with time.
 func (s *Server) keepHouse(ctx context.Context) {
-	for pause(ctx, houseKeepingEvery) == nil {
+	for signal.Pause(ctx, houseKeepingEvery, nil) == nil {
 		trimAt, _ := logLimits(s.limits())
 		logTooLong := s.logBytes() > trimAt
 		for _, t := range s.allTables() {

@@ -11,6 +11,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/majc"
 	"tabletd/internal/merge"
+	"tabletd/internal/signal"
 	"tabletd/iterator"
 	"tabletd/minc"
 )
@@ -254,7 +255,7 @@ func (s *Server) awaitCompaction(ctx context.Context, id catalog.TableID, reques
 			return fmt.Errorf("%w; %w", context.Cause(ctx), errStillCompacting)
 		}
 		if await(ctx, changed) == nil {
-			_ = pause(ctx, compactionPoll) // the next round reports the end of ctx
+			_ = signal.Pause(ctx, compactionPoll, nil) // the next round reports the end of ctx
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tabletd/internal/catalog"
+	"tabletd/internal/signal"
 	"tabletd/internal/wal"
 )
 
@@ -97,7 +98,7 @@ func (s *Server) Resting(record *catalog.Tablet) bool {
 // followAssignments loads the tablets that this run is given.
 func (s *Server) followAssignments(ctx context.Context) {
 	s.goBackground(func(ctx context.Context) {
-		for await(ctx, s.recoveries) == nil && pause(ctx, assignmentPause) == nil {
+		for await(ctx, s.recoveries) == nil && signal.Pause(ctx, assignmentPause, nil) == nil {
 			_ = s.load(ctx, s.allWanted(), false) // failures are kept as the tablets' state
 		}
 	})
@@ -106,7 +107,7 @@ func (s *Server) followAssignments(ctx context.Context) {
 		if clean := s.leaveToRecovery(s.allWanted()); len(clean) > 0 {
 			s.goBackground(func(ctx context.Context) { _ = s.load(ctx, clean, false) })
 		}
-		if pause(ctx, restFactor*min(time.Since(began), assignmentPause/5)) != nil || await(ctx, changed) != nil {
+		if signal.Pause(ctx, restFactor*min(time.Since(began), assignmentPause/5), nil) != nil || await(ctx, changed) != nil {
 			return
 		}
 	}
@@ -118,7 +119,7 @@ func (s *Server) leaveToRecovery(records []*catalog.Tablet) []*catalog.Tablet {
 	return slices.DeleteFunc(records, func(r *catalog.Tablet) bool {
 		recovers := s.catalog.Clustered() && len(r.Logs) > 0
 		if recovers {
-			nudge(s.recoveries)
+			signal.Nudge(s.recoveries)
 		}
 		return recovers
 	})

@@ -10,6 +10,7 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
+	"tabletd/internal/signal"
 	"tabletd/internal/standby"
 )
 
@@ -140,7 +141,7 @@ func (s *Server) copyAndHandOver(ctx context.Context, id catalog.TabletID, m *Mo
 			return nil
 		case lasting(err) || errors.Is(err, catalog.ErrUnsettled) || s.catalog.Member(m.To.Run) == nil:
 			return err
-		case time.Since(began) >= m.Wait || pause(ctx, retryPause) != nil:
+		case time.Since(began) >= m.Wait || signal.Pause(ctx, retryPause, nil) != nil:
 			return err
 		}
 	}

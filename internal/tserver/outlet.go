@@ -11,6 +11,7 @@ import (
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/merge"
+	"tabletd/internal/signal"
 	"tabletd/internal/sstable"
 	"tabletd/volume"
 )
@@ -41,7 +42,7 @@ func (s *Server) OpenOutlet(ctx context.Context, id catalog.TableID) (*Outlet, e
 		}
 		if o.Close(); err != nil {
 			return nil, err
-		} else if err := pause(ctx, firstRetryPause); err != nil {
+		} else if err := signal.Pause(ctx, firstRetryPause, nil); err != nil {
 			return nil, fmt.Errorf("%w: its tablets have yet to close, or their files keep changing", err)
 		}
 	}

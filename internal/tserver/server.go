@@ -229,24 +229,11 @@ func (l tabletLog) Append(ctx context.Context, d cell.Durability, header, body [
 	return entry, nil
 }
 
-func pause(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	return await(ctx, timer.C)
-}
-
 func await[T any](ctx context.Context, c <-chan T) error {
 	select {
 	case <-c:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	}
-}
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"tabletd/internal/guard"
+	"tabletd/internal/signal"
 	"tabletd/minc"
 )
 
@@ -84,7 +85,7 @@ func (s *Server) closeAll(grace context.Context) error {
 	defer cancel()
 	began := time.Now()
 	defer context.AfterFunc(grace, func() {
-		_ = pause(healthy, healthyCloseTime-time.Since(began))
+		_ = signal.Pause(healthy, healthyCloseTime-time.Since(began), nil)
 		cancel()
 	})()
 
@@ -98,7 +99,7 @@ func (s *Server) closeAll(grace context.Context) error {
 		}
 		err := h.release(ctx, opShutdown)
 		for retryPause := firstRetryPause; err != nil && !moved(err) && grace.Err() == nil; retryPause = min(2*retryPause, maxRetryPause) {
-			if h.Mincs().AwaitRepair(grace) == nil && pause(grace, retryPause) == nil {
+			if h.Mincs().AwaitRepair(grace) == nil && signal.Pause(grace, retryPause, nil) == nil {
 				err = h.release(grace, opShutdown)
 			} else if s.hostedNow(h.id) == nil {
 				return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"tabletd/internal/catalog"
+	"tabletd/internal/signal"
 )
 
 const (
@@ -65,7 +66,7 @@ func (t *table) throttle(ctx context.Context, parts []*part) error {
 	t.mu.counts[counter{metric: writesSlowed}]++
 	t.mu.Unlock()
 	// A write that has used up its hold time has been slowed enough.
-	if err := pause(ctx, wait); !errors.Is(err, ErrHeld) {
+	if err := signal.Pause(ctx, wait, nil); !errors.Is(err, ErrHeld) {
 		return err
 	}
 	return nil
@@ -92,7 +93,7 @@ func (h *hosted) awaitMajc(ctx context.Context, bytes int64) (time.Duration, err
 		if over == nil {
 			over = h.table.noteHeld()
 		}
-		if err := pause(ctx, pressurePoll); errors.Is(err, ErrHeld) {
+		if err := signal.Pause(ctx, pressurePoll, nil); errors.Is(err, ErrHeld) {
 			h.table.count(counter{metric: writesRefused})
 			return 0, fmt.Errorf("%w: tablet %s has %d files, far past table.file.max, and major compactions are behind", err, h.id, depth)
 		} else if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
+	"tabletd/internal/signal"
 	"tabletd/minc"
 )
 
@@ -65,7 +66,7 @@ func (s *Server) persist(ctx context.Context, wait time.Duration, try func(conte
 				_ = h.Mincs().AwaitRepair(ctx) // if the tablet has moved, the next try finds out
 			}
 		} else {
-			_ = pause(ctx, retryPause)
+			_ = signal.Pause(ctx, retryPause, nil)
 			retryPause = min(2*retryPause, maxRetryPause)
 		}
 		if ctx.Err() != nil {

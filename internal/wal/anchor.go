@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+
+	"tabletd/internal/signal"
 )
 
 // Position is a place between two records of a running log in a directory.
@@ -117,7 +119,7 @@ func (l *Log) unanchorLocked(segment uint64) {
 		s := l.mu.retired[0]
 		l.mu.retired = slices.Delete(l.mu.retired, 0, 1)
 		l.letGoLocked(s)
-		nudge(l.wakeJanitor)
+		signal.Nudge(l.wakeJanitor)
 	}
 }
 

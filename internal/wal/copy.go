@@ -3,6 +3,8 @@ package wal
 import (
 	"context"
 	"slices"
+
+	"tabletd/internal/signal"
 )
 
 // CopyFile is one file of a copy of a log. Put in one directory, a copy's files
@@ -113,7 +115,7 @@ func (c *Copy) Release() {
 		}
 	}
 	c.segments = nil
-	nudge(l.wakeJanitor)
+	signal.Nudge(l.wakeJanitor)
 }
 
 func (l *Log) copiedLocked(s *liveSegment) bool {

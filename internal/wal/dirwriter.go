@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"tabletd/internal/signal"
 	"tabletd/volume"
 )
 
@@ -98,7 +99,7 @@ func (w *dirWriter) noteSynced() {
 	if err := w.rangeFile.setWatermark(w.seg.number, w.seg.synced); err != nil {
 		l.noteFailure("cannot write the log's watermark", err) // the records are safe without it
 	} else if !l.watermarkDirty.Swap(true) {
-		nudge(l.wakeJanitor)
+		signal.Nudge(l.wakeJanitor)
 	}
 }
 

@@ -3,6 +3,8 @@ package wal
 import (
 	"context"
 	"sync/atomic"
+
+	"tabletd/internal/signal"
 )
 
 // Entry is an appended record, and an anchor: until it is released, its segment
@@ -42,6 +44,6 @@ func (e *Entry) Release() {
 	e.log.anchors.Add(-1)
 	// The current segment is looked at when it ends, and at each failed repair.
 	if e.segment.anchors.Add(-1) == 0 && e.segment.number < e.log.current.Load() {
-		nudge(e.log.wakeJanitor)
+		signal.Nudge(e.log.wakeJanitor)
 	}
 }

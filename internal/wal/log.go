@@ -216,7 +216,7 @@ func (l *Log) pendingLocked() (*group, error) {
 	case l.mu.pending == nil:
 		l.mu.pending = &group{records: l.mu.freeBuffer, done: make(chan struct{})}
 		l.mu.freeBuffer = nil
-		nudge(l.wakeWriter)
+		signal.Nudge(l.wakeWriter)
 	}
 	return l.mu.pending, nil
 }
@@ -260,7 +260,7 @@ func (l *Log) Close(ctx context.Context) error {
 	l.mu.closing = true
 	l.wakeAppendersLocked()
 	l.mu.Unlock()
-	nudge(l.wakeWriter)
+	signal.Nudge(l.wakeWriter)
 	if err := await(ctx, l.done); err != nil {
 		return err
 	}
@@ -293,13 +293,6 @@ func (l *Log) noteFailure(message string, err error) bool {
 		l.opts.Logger.Error(message, "error", err, "failures", failures)
 	}
 	return due
-}
-
-func nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }
 
 // await prefers a known outcome to an ended context.

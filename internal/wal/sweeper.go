@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"tabletd/internal/signal"
 )
 
 // sweeper removes released objects on a goroutine of its own, so that a slow store
@@ -39,12 +41,12 @@ func (s *sweeper) add(slots liveRange) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.released = append(s.released, slots)
-	nudge(s.wake)
+	signal.Nudge(s.wake)
 }
 
 func (s *sweeper) allow(stated uint64) {
 	if s.stated.Swap(stated) != stated {
-		nudge(s.wake)
+		signal.Nudge(s.wake)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"runtime"
 	"time"
+
+	"tabletd/internal/signal"
 )
 
 const (
@@ -97,7 +99,7 @@ func (l *Log) addSegment(s *liveSegment) {
 	l.extendCopiesLocked(s)
 	l.current.Store(s.number)
 	l.mu.Unlock()
-	nudge(l.wakeJanitor)
+	signal.Nudge(l.wakeJanitor)
 }
 
 // finish tells a group's waiters, and keeps its buffer for another group.
@@ -168,7 +170,7 @@ func (w *writer) refuseWrites(cause error) {
 	}
 	w.repairDelay = min(max(2*w.repairDelay, minRepairDelay), maxRepairDelay)
 	w.timer.Reset(w.repairDelay)
-	nudge(l.wakeJanitor)
+	signal.Nudge(l.wakeJanitor)
 }
 
 // repair cuts off what failed, and takes writes again.

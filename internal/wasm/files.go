@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"tabletd/internal/config"
+	"tabletd/internal/signal"
 	"tabletd/internal/wasm/abi"
 )
 
@@ -93,7 +94,7 @@ func (h *Host) Refresh(ctx context.Context, classpath string) error {
 		h.mu.Lock()
 		looked := f.looked
 		h.mu.Unlock()
-		nudge(f.hurry)
+		signal.Nudge(f.hurry)
 		if err := f.await(ctx, looked); err != nil {
 			return err
 		}
@@ -131,7 +132,7 @@ func (f *file) follow() {
 	seen.look(f.path)
 	f.adopt(&seen)
 	close(f.ready)
-	for pause(h.life, lookEvery, f.hurry) == nil && !f.forget() {
+	for signal.Pause(h.life, lookEvery, f.hurry) == nil && !f.forget() {
 		h.mu.Lock()
 		looked := f.looked
 		f.looked = make(chan struct{})
@@ -146,7 +147,7 @@ func (f *file) catchUp(seen *sighting) {
 	current := f.current.Load()
 	for seen.look(f.path); !seen.is(current.sum, current.readErr); {
 		before := *seen
-		if pause(f.host.life, lookEvery, nil) != nil {
+		if signal.Pause(f.host.life, lookEvery, nil) != nil {
 			return
 		}
 		if seen.look(f.path); seen.is(before.sum, before.err) {
@@ -196,7 +197,7 @@ func (f *file) publish(v *version, err error) {
 		h.options.Logger.Info("loaded a module", "path", f.path, "sha256", hex.EncodeToString(v.sum[:]), "classes", len(v.classes))
 	}
 	if old != nil {
-		nudge(h.changed)
+		signal.Nudge(h.changed)
 	}
 }
 

@@ -19,7 +19,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 	"weak"
 
 	"tabletd/internal/config"
@@ -190,22 +189,4 @@ func (t *tenancy) Call(ctx context.Context, dst, request []byte) ([]byte, error)
 	dst, err = in.call(ctx, dst, request)
 	reusable = err == nil
 	return dst, err
-}
-
-func pause(ctx context.Context, d time.Duration, orUntil <-chan struct{}) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-orUntil:
-	case <-ctx.Done():
-	}
-	return context.Cause(ctx)
-}
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

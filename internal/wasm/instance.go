@@ -15,6 +15,7 @@ import (
 	"github.com/tetratelabs/wazero/sys"
 
 	"tabletd/internal/config"
+	"tabletd/internal/signal"
 	"tabletd/internal/wasm/abi"
 	"tabletd/internal/wasm/meter"
 )
@@ -169,7 +170,7 @@ func (in *instance) isStopped() bool {
 }
 
 func (in *instance) sleep(nanoseconds int64) {
-	_ = pause(in.host.life, time.Duration(nanoseconds), in.stopped) // the meter ends the call
+	_ = signal.Pause(in.host.life, time.Duration(nanoseconds), in.stopped) // the meter ends the call
 }
 
 // Write takes the guest's standard error.
