@@ -16,6 +16,7 @@ import (
 	"tabletd/internal/rfile"
 	"tabletd/internal/sstable"
 	"tabletd/internal/status"
+	"tabletd/internal/transfer"
 	"tabletd/volume"
 )
 
@@ -95,7 +96,7 @@ func (c *dumpCommand) printCells(ctx context.Context, out io.Writer, file sorted
 	buffered := bufio.NewWriterSize(out, 64<<10)
 	show := cli.CellPrinter(buffered, c.JSON)
 	printed := false
-	err := file.each(ctx, cell.Extent{PrevEndRow: rowBefore(c.Begin), EndRow: c.End}, func(e *cell.Entry) error {
+	err := file.each(ctx, cell.Extent{PrevEndRow: transfer.RowBefore(c.Begin), EndRow: c.End}, func(e *cell.Entry) error {
 		if bytes.Compare(e.Key.Row, c.Begin) < 0 {
 			return nil
 		}
@@ -106,19 +107,6 @@ func (c *dumpCommand) printCells(ctx context.Context, out io.Writer, file sorted
 		err = cli.Advise(err, "The output is incomplete, and some of its cells may be wrong.")
 	}
 	return cmp.Or(err, buffered.Flush())
-}
-
-// rowBefore returns a row that sorts a little before this one, or nil if none does.
-func rowBefore(row []byte) []byte {
-	if len(row) == 0 {
-		return nil
-	}
-	before, last := bytes.Clone(row), len(row)-1
-	if before[last] == 0 {
-		return before[:last]
-	}
-	before[last]--
-	return append(before, 0xff)
 }
 
 // countedFile is a volume.Object that knows how much of it has been read.
@@ -153,8 +141,7 @@ func (f *countedFile) Size() int64 { return f.size }
 func (f *countedFile) Close() error { return nil }
 
 func (f *countedFile) progress(context.Context) string {
-	done := min(f.readBytes.Load(), f.size)
-	return fmt.Sprintf("%s, %s of %s", cli.ProgressBar(done, f.size), status.Bytes(done), status.Bytes(f.size))
+	return cli.BytesBar(min(f.readBytes.Load(), f.size), f.size)
 }
 
 // openSorted tells the format from the bytes, since files get renamed.

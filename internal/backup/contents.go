@@ -88,26 +88,7 @@ func (v logView) ReadDir(dir string) (entries []volume.DirEntry, _ error) {
 // verifySortedFile checks what a checksum taken on the server cannot: that the
 // file was intact there. Damage matches sstable.ErrCorrupt.
 func (d directory) verifySortedFile(ctx context.Context, p piece, tick func() error) error {
-	cache := sstable.NewCache(0, 1)
-	defer cache.Close()
-	file := cache.File(p.Name, p.Size, func(ctx context.Context) (volume.Object, error) {
-		object, err := d.open(ctx, p)
-		return tickingObject{object, tick}, err
-	})
-	defer file.Close()
-	return file.Verify(ctx)
-}
-
-type tickingObject struct {
-	volume.Object
-	tick func() error
-}
-
-func (o tickingObject) ReadAt(p []byte, offset int64) (int, error) {
-	if err := o.tick(); err != nil {
-		return 0, err
-	}
-	return o.Object.ReadAt(p, offset)
+	return sstable.VerifyStored(ctx, p.Name, p.Size, func(ctx context.Context) (volume.Object, error) { return d.open(ctx, p) }, tick)
 }
 
 // checkFileVersion refuses a sorted file of a newer format.

@@ -31,7 +31,15 @@ func (f File) CopyOn(private VolumeID) File {
 func (f File) IsCopy() bool { return path.Dir(f.Name) == CopiesDir }
 
 // Private reports whether only one server of a cluster reaches a volume.
-func (m *Meta) Private(id VolumeID) bool { return m.Volumes[id] != nil && m.Volumes[id].Server != "" }
+func (m *Meta) Private(id VolumeID) bool { return m.ServerOf(id) != "" }
+
+// ServerOf returns the address of the server that a volume is private to, if any.
+func (m *Meta) ServerOf(id VolumeID) string {
+	if v := m.Volumes[id]; v != nil {
+		return v.Server
+	}
+	return ""
+}
 
 // WritesPrivately reports whether a run, if known, puts its log or files on its own private
 // volume. Those of other servers it lists only for the sake of its imports.

@@ -1,11 +1,11 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
 
+	"tabletd/cell"
 	"tabletd/internal/status"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
@@ -19,7 +19,7 @@ func WatchMove(ctx context.Context, dial Dial, credential []byte, table string, 
 			return "", err
 		}
 		i := slices.IndexFunc(found.Copies, func(c *admin.TabletCopy) bool {
-			return c.Move && (c.PrevEndRow == nil || bytes.Compare(c.PrevEndRow, row) < 0) && (c.EndRow == nil || bytes.Compare(row, c.EndRow) <= 0)
+			return c.Move && cell.Extent{PrevEndRow: c.PrevEndRow, EndRow: c.EndRow}.Contains(row)
 		})
 		if i >= 0 && found.Copies[i].CopiedBytes < found.Copies[i].TotalBytes {
 			return describeCopy(found.Copies[i]), nil
@@ -33,17 +33,13 @@ func WatchMove(ctx context.Context, dial Dial, credential []byte, table string, 
 }
 
 func describeCopy(c *admin.TabletCopy) string {
-	text := bytesBar(c.CopiedBytes, c.TotalBytes)
+	text := BytesBar(c.CopiedBytes, c.TotalBytes)
 	if c.State == "copying" || c.CurrentAtMs != nil {
 		return text
 	} else if c.Error != nil {
 		return text + "; failing: " + *c.Error
 	}
 	return text + "; " + c.State
-}
-
-func bytesBar(done, total int64) string {
-	return fmt.Sprintf("%s, %v of %v", ProgressBar(done, total), status.Bytes(done), status.Bytes(total))
 }
 
 // WatchDrain runs a drain, and shows how much has been copied and what is left on the server.
@@ -59,7 +55,7 @@ func WatchDrain(ctx context.Context, dial Dial, credential []byte, address strin
 		text := fmt.Sprintf("%s; tablets left %v, failing %s", servers[i].State, servers[i].Tablets, servers[i].Failing())
 		if copies, err := client.Admin.Copies(ctx, credential, ""); err == nil {
 			if done, total := progress.update(copies); total > 0 {
-				text = bytesBar(done, total) + "; " + text
+				text = BytesBar(done, total) + "; " + text
 			}
 		}
 		return text, nil

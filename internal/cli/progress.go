@@ -71,6 +71,18 @@ func Watch(ctx context.Context, dial Dial, credential []byte, operation, table s
 	})
 }
 
+// ProgressBar draws a share of a positive total.
+func ProgressBar(done, total int64) string {
+	const width = 30
+	done = min(done, total)
+	return fmt.Sprintf("[%-*s] %d%%", width, strings.Repeat("#", int(done*width/total)), done*100/total)
+}
+
+// BytesBar is ProgressBar, followed by the two sizes.
+func BytesBar(done, total int64) string {
+	return fmt.Sprintf("%s, %v of %v", ProgressBar(done, total), status.Bytes(done), status.Bytes(total))
+}
+
 // watch looks through a connection of its own, since work keeps the caller's busy.
 func watch(ctx context.Context, dial Dial, credential []byte, label string, work func() error, look func(context.Context, *thrift.Client) (string, error)) error {
 	var client *thrift.Client

@@ -2,9 +2,7 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"tabletd/internal/status"
@@ -14,13 +12,6 @@ import (
 
 // transferTimeout is long, since the server itself ends a transfer that stalls.
 const transferTimeout = 7 * 24 * time.Hour
-
-// ProgressBar draws a share of a positive total.
-func ProgressBar(done, total int64) string {
-	const width = 30
-	done = min(done, total)
-	return fmt.Sprintf("[%-*s] %d%%", width, strings.Repeat("#", int(done*width/total)), done*100/total)
-}
 
 // Transfer runs an import or an export, shows its progress, and prints its warnings.
 func Transfer(ctx context.Context, dial Dial, credential []byte, operation, table, directory string,

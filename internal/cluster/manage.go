@@ -100,7 +100,7 @@ func (h *Host) assignAll(ctx context.Context, moves []move) error {
 		case member == nil || h.catalog.Member(r.Owner) != nil || !h.active(r):
 		case tserver.CanHost(e.Meta, member, r) == nil:
 			e.Update(r).Owner = member.Run
-		case len(r.Former) > 0 && tserver.CanHost(e.Meta, member, tserver.Returned(r)) == nil:
+		case tserver.CanReturn(e.Meta, member, r):
 			back := e.Update(r)
 			*back = *tserver.Returned(r)
 			back.Owner = member.Run

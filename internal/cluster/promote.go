@@ -98,9 +98,8 @@ func (h *Host) Promotions(ctx context.Context, lost []*catalog.Tablet, address s
 
 func (h *Host) bestOffer(ctx context.Context, record *catalog.Tablet, address string) Promotion {
 	meta := h.catalog.Meta()
-	serverOf := func(id catalog.VolumeID) string { return cmp.Or(meta.Volumes[id], &catalog.Volume{}).Server }
-	p := Promotion{Record: record, From: serverOf(meta.HomeOf(record))}
-	targets := slices.DeleteFunc(record.Targets(), func(id catalog.VolumeID) bool { return address != "" && serverOf(id) != address })
+	p := Promotion{Record: record, From: meta.ServerOf(meta.HomeOf(record))}
+	targets := slices.DeleteFunc(record.Targets(), func(id catalog.VolumeID) bool { return address != "" && meta.ServerOf(id) != address })
 	if len(targets) == 0 {
 		p.Err = errors.New("it has no standby")
 		if address != "" {
@@ -114,7 +113,7 @@ func (h *Host) bestOffer(ctx context.Context, record *catalog.Tablet, address st
 		}
 		switch {
 		case err != nil:
-			p.Err = errors.Join(p.Err, fmt.Errorf("the standby at %s: %s", serverOf(target), guard.Redact(err)))
+			p.Err = errors.Join(p.Err, fmt.Errorf("the standby at %s: %s", meta.ServerOf(target), guard.Redact(err)))
 		case p.heir == nil || better(o, p.Offer):
 			p.heir, p.To, p.Offer = member, member.Address, o
 		}

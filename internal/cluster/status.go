@@ -138,8 +138,5 @@ func (h *Host) PrivateTo(t tserver.TabletStatus) (address string) {
 	} else if t.State != tserver.StateWaiting {
 		return ""
 	}
-	if v := meta.Volumes[meta.HomeOf(needs)]; v != nil {
-		return v.Server
-	}
-	return ""
+	return meta.ServerOf(meta.HomeOf(needs))
 }

@@ -91,9 +91,10 @@ func (m *Manager) Copies(ctx context.Context, who security.Principal, table stri
 		return Copies{}, err
 	}
 	s := m.surveyCopies(ctx, p, m.members())
-	found := Copies{All: s.all(m.tabletsUnder(p))}
+	records := m.tabletsUnder(p)
+	found := Copies{All: s.all(records)}
 	if p.table == nil {
-		found.Servers = s.servers(m.tabletsUnder(p))
+		found.Servers = s.servers(records)
 	}
 	return found, nil
 }
@@ -243,7 +244,7 @@ func (s *copySurvey) serverOf(private catalog.VolumeID) string {
 	if a := s.byHome[private]; a != nil {
 		return a.Address
 	}
-	return cmp.Or(s.meta.Volumes[private], &catalog.Volume{}).Server
+	return s.meta.ServerOf(private)
 }
 
 // privateBytes is what a copy of a tablet fetches: whole files, each once.

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 
 	"tabletd/cell"
+	"tabletd/volume"
 )
 
 // Verify reads every byte of the file, past the cache. It checks checksums and
@@ -23,6 +24,31 @@ func (f *File) Verify(ctx context.Context) error {
 		return r.fail(err)
 	}
 	return nil
+}
+
+// VerifyStored is [File.Verify] for a file that no cache has. tick comes before each
+// read, and its error ends the work.
+func VerifyStored(ctx context.Context, name string, size int64, open func(context.Context) (volume.Object, error), tick func() error) error {
+	cache := NewCache(0, 1)
+	defer cache.Close()
+	file := cache.File(name, size, func(ctx context.Context) (volume.Object, error) {
+		object, err := open(ctx)
+		return tickingObject{object, tick}, err
+	})
+	defer file.Close()
+	return file.Verify(ctx)
+}
+
+type tickingObject struct {
+	volume.Object
+	tick func() error
+}
+
+func (o tickingObject) ReadAt(p []byte, offset int64) (int, error) {
+	if err := o.tick(); err != nil {
+		return 0, err
+	}
+	return o.Object.ReadAt(p, offset)
 }
 
 // verifyFraming checks the parts of a table that only other LevelDB readers use.

@@ -164,13 +164,21 @@ func (s *Sources) Span() (rows cell.Extent, ok bool) {
 		}
 		ok = true
 	}
-	if n := len(first); n > 0 {
-		// No row comes just before another, but this one is near.
-		if rows.PrevEndRow = bytes.Clone(first[:n-1]); first[n-1] > 0 {
-			rows.PrevEndRow = append(rows.PrevEndRow, first[n-1]-1, 0xff)
-		}
-	}
+	rows.PrevEndRow = RowBefore(first)
 	return rows, ok
+}
+
+// RowBefore returns a row that sorts a little before this one, or nil if none does.
+func RowBefore(row []byte) []byte {
+	if len(row) == 0 {
+		return nil
+	}
+	before, last := bytes.Clone(row), len(row)-1
+	if before[last] == 0 {
+		return before[:last]
+	}
+	before[last]--
+	return append(before, 0xff)
 }
 
 // Assign gives tablets, which are in row order and cover all rows, the files that

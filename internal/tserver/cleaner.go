@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -94,11 +96,15 @@ func (c *cleaner) discard(refs ...catalog.Ref) {
 	}
 }
 
-// discardAgain is for a file whose upload was given up, and may yet reach the store
-// after its removal. S3 takes a signed request for 15 minutes.
-func (c *cleaner) discardAgain(ref catalog.Ref) {
-	for _, after := range []time.Duration{5 * time.Second, time.Minute, 15 * time.Minute} {
-		time.AfterFunc(after, func() { c.discard(ref) })
+// discardUnfinished takes the error, if any, that ended a file's writing. An upload that was
+// given up may yet reach the store after its removal: S3 takes a signed request for 15 minutes.
+func (c *cleaner) discardUnfinished(file catalog.File, cause error) {
+	ref := catalog.Ref{File: file}
+	c.discard(ref)
+	if failed, ok := errors.AsType[*fs.PathError](cause); ok && strings.HasPrefix(failed.Path, "s3://") {
+		for _, after := range []time.Duration{5 * time.Second, time.Minute, 15 * time.Minute} {
+			time.AfterFunc(after, func() { c.discard(ref) })
+		}
 	}
 }
 

@@ -2,10 +2,7 @@ package tserver
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"slices"
-	"strings"
 	"time"
 
 	"tabletd/cell"
@@ -50,10 +47,7 @@ func (c *compaction) write(ctx context.Context, age uint64, progress func(), inp
 		delete(s.mu.compactions, c)
 		s.mu.Unlock()
 		if refs == nil && c.output.Name != "" {
-			s.cleaner.discard(catalog.Ref{File: c.output})
-			if failed, ok := errors.AsType[*fs.PathError](err); ok && strings.HasPrefix(failed.Path, "s3://") {
-				s.cleaner.discardAgain(catalog.Ref{File: c.output})
-			}
+			s.cleaner.discardUnfinished(c.output, err)
 		}
 	}()
 

@@ -1,6 +1,7 @@
 package tserver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -410,8 +411,5 @@ func (cs *copySession) catchUpLocked(head wal.Position) bool {
 }
 
 func (s *Server) addressOf(private catalog.VolumeID) string {
-	if v := s.catalog.Meta().Volumes[private]; v != nil {
-		return v.Server
-	}
-	return string(private)
+	return cmp.Or(s.catalog.Meta().ServerOf(private), string(private))
 }

@@ -88,15 +88,15 @@ func (s *Server) PollCopies(ctx context.Context, p *standby.Poll) (standby.Shipm
 	s.copies.acknowledge(p)
 	for {
 		committed, changed := s.log.Committed(), s.copies.changed.Next()
-		lookedAt := time.Now()
+		lookedAt, longest := time.Now(), min(pollTime, s.limits().Copy.Idle/4)
 		shipment, due := s.due(p, s.log.Head(), lookedAt)
-		if shipment.Waited = lookedAt.Sub(arrived); len(due) > 0 || shipment.Roll != p.Known || shipment.Waited >= min(pollTime, s.limits().Copy.Idle/4) {
+		if shipment.Waited = lookedAt.Sub(arrived); len(due) > 0 || shipment.Roll != p.Known || shipment.Waited >= longest {
 			return shipment, s.ship(ctx, &shipment, due, lookedAt)
 		}
 		select {
 		case <-committed:
 		case <-changed:
-		case <-time.After(min(pollTime, s.limits().Copy.Idle/4) - shipment.Waited):
+		case <-time.After(longest - shipment.Waited):
 		case <-ctx.Done():
 		}
 		if err := signal.Pause(ctx, pollRest, nil); err != nil {

@@ -93,22 +93,6 @@ func (s *Server) CopyTotals() CopyTotals {
 
 // Intact reports whether a file passes its own checksums.
 func (s *Server) Intact(ctx context.Context, ref catalog.Ref, progress func()) bool {
-	cache := sstable.NewCache(0, 1)
-	defer cache.Close()
-	file := cache.File(ref.Name, ref.Size, func(ctx context.Context) (volume.Object, error) {
-		object, err := s.files.open(ctx, ref.File)
-		return watchedObject{object, progress}, err
-	})
-	defer file.Close()
-	return file.Verify(ctx) == nil
-}
-
-type watchedObject struct {
-	volume.Object
-	progress func()
-}
-
-func (o watchedObject) ReadAt(p []byte, offset int64) (int, error) {
-	o.progress()
-	return o.Object.ReadAt(p, offset)
+	open := func(ctx context.Context) (volume.Object, error) { return s.files.open(ctx, ref.File) }
+	return sstable.VerifyStored(ctx, ref.Name, ref.Size, open, func() error { progress(); return nil }) == nil
 }

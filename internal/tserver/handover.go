@@ -30,7 +30,7 @@ func (s *Server) HandOver(ctx context.Context, ids []catalog.TabletID, m *Move) 
 		if err := CanReceive(s.catalog.Meta(), m.To, needs); err != nil {
 			return err
 		}
-		if returns := len(record.Former) > 0 && CanHost(s.catalog.Meta(), m.To, Returned(record)) == nil; returns || !s.needsCopy(record) {
+		if CanReturn(s.catalog.Meta(), m.To, record) || !s.needsCopy(record) {
 			// Unless it has been opened or written meanwhile.
 			if err := s.handOver(ctx, id, m, m.Wait, false); !errors.Is(err, ErrPrivate) {
 				return err
@@ -121,7 +121,7 @@ func (t *transfer) ofClosed(ctx context.Context) error {
 		return err
 	}
 	return s.disown(ctx, t.id, func(meta *catalog.Meta, record *catalog.Tablet) error {
-		if len(record.Former) > 0 && CanHost(meta, t.To, Returned(record)) == nil {
+		if CanReturn(meta, t.To, record) {
 			*record = *Returned(record)
 		}
 		return t.give(meta, record)
@@ -162,6 +162,11 @@ func Returned(t *catalog.Tablet) *catalog.Tablet {
 	back := t.Clone()
 	back.Files, back.Former, back.MovingTo, back.Epoch = slices.Clone(t.Former), nil, "", t.Epoch+1
 	return back
+}
+
+// CanReturn reports whether a tablet is yet to be opened after a copy, and a member has its former files.
+func CanReturn(meta *catalog.Meta, member *catalog.Member, t *catalog.Tablet) bool {
+	return len(t.Former) > 0 && CanHost(meta, member, Returned(t)) == nil
 }
 
 // disown gives up a tablet that is not loaded. Unless give names another, it has no owner.

@@ -40,7 +40,6 @@ func (s *Server) ShareOut(id catalog.TableID, files []Imported) (additions []Add
 	holding := func(row []byte) int {
 		return sort.Search(len(all)-1, func(i int) bool { return bytes.Compare(all[i].Rows.EndRow, row) >= 0 })
 	}
-	unknown := func(catalog.Ref, cell.Extent) (estimate, bool) { return estimate{}, false }
 	shares := make([]Addition, len(all))
 	for _, f := range files {
 		first, last := 0, len(all)-1
@@ -51,7 +50,7 @@ func (s *Server) ShareOut(id catalog.TableID, files []Imported) (additions []Add
 			last = holding(f.Rows.EndRow)
 		}
 		for i := first; i <= last; i++ {
-			if ref, ok := narrow(f.Ref, all[i].Rows.Extent(), unknown, last-first+1); ok {
+			if ref, ok := narrow(f.Ref, all[i].Rows.Extent(), estimates(nil).lookUp, last-first+1); ok {
 				shares[i] = Addition{all[i].ID, append(shares[i].Refs, ref), max(shares[i].Clock, f.Clock)}
 			}
 		}

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"strings"
 	"sync"
 
 	"tabletd/internal/catalog"
@@ -50,10 +48,7 @@ func (in *Intake) Store(ctx context.Context, write func(io.Writer) error) (_ cat
 		if out.object != nil {
 			_ = out.object.Abort() // what it leaves, the cleaner removes
 		}
-		in.server.cleaner.discard(catalog.Ref{File: out.file})
-		if failed, ok := errors.AsType[*fs.PathError](err); ok && strings.HasPrefix(failed.Path, "s3://") {
-			in.server.cleaner.discardAgain(catalog.Ref{File: out.file})
-		}
+		in.server.cleaner.discardUnfinished(out.file, err)
 	}()
 	if err := write(out); err != nil || out.object == nil {
 		return catalog.File{}, err
