@@ -39,7 +39,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"tabletd": main, "curl": curlStandIn})
+	testscript.Main(m, map[string]func(){"tabletd": main, "pausing-tabletd": pausingMain, "curl": curlStandIn})
 }
 
 // TestScripts runs the real command against real servers. Besides testscript's

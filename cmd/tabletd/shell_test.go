@@ -16,6 +16,8 @@ import (
 const (
 	keyUp, keyLeft, keyTab, keyEnter = "\x1b[A", "\x1b[D", "\t", "\r"
 	ctrlC, ctrlD, ctrlR              = "\x03", "\x04", "\x12"
+	// erased is how a line of progress ends.
+	erased = "\r\x1b[K\x1b[?7l\x1b[?7h"
 )
 
 // desk is a server, and a home directory in which commands run.
@@ -27,12 +29,17 @@ type desk struct {
 }
 
 func newDesk(t *testing.T) *desk {
+	d := newEmptyDesk(t)
+	d.serve()
+	return d
+}
+
+// newEmptyDesk starts no server.
+func newEmptyDesk(t *testing.T) *desk {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	d := &desk{t: t, ctx: ctx, dir: t.TempDir()}
-	d.serve()
-	return d
+	return &desk{t: t, ctx: ctx, dir: t.TempDir()}
 }
 
 func (d *desk) serve(args ...string) {
@@ -252,7 +259,7 @@ func TestShellOutlivesItsServer(t *testing.T) {
 }
 
 func TestLongOperationsShowProgress(t *testing.T) {
-	const fault, erased = "table.iterator.minc.fault", "\r\x1b[K\x1b[?7l\x1b[?7h"
+	const fault = "table.iterator.minc.fault"
 	d := newDesk(t)
 	d.run("shell", "-e", fmt.Sprintf("createtable t -prop %s.opt.mode=stall\ninsert r f q v\nconfig -t t -s %[1]s=30,tabletd.FaultIterator", fault))
 
