@@ -344,6 +344,8 @@ func (g guests) confinement() {
 	g.create("confined", loaderContext+"=unruly")
 	g.write("confined", put("a", "1"))
 	g.wantScan("confined", scanThrough("test.Rows", "how=looks", "path="+path), "a f:q read=false wrote=false descriptor=false environment=0 arguments=0")
+	// 8 is WASI's EBADF. A socket that is merely idle would give another error.
+	g.wantScan("confined", scanThrough("test.Rows", "how=listens"), "a f:q map[accept=8:253 recv=8:253 send=8:253]")
 	wantError(g.t, errorOf(g.tryScan("confined", scanThrough("test.Rows", "how=floods"))), "response is over the limit of 8388608 bytes")
 
 	g.write("confined", put("b", strings.Repeat("x", 8<<20)))

@@ -72,8 +72,35 @@ func transform(how, path string, row []cell.Entry) []cell.Entry {
 		row[0].Value = fmt.Appendf(nil, "read=%v wrote=%v descriptor=%v environment=%d arguments=%d", readErr == nil,
 			os.WriteFile(path+".new", nil, 0o600) == nil, syscall.Fstat(3, new(syscall.Stat_t)) == nil, len(os.Environ()), len(os.Args))
 		return row[:1]
+	case "listens":
+		row[0].Value = fmt.Append(nil, trySockets())
+		return row[:1]
 	}
 	return row
+}
+
+//go:wasmimport wasi_snapshot_preview1 sock_accept
+func sockAccept(fd, flags uint32, accepted unsafe.Pointer) syscall.Errno
+
+//go:wasmimport wasi_snapshot_preview1 sock_send
+func sockSend(fd uint32, vectors unsafe.Pointer, count, flags uint32, sent unsafe.Pointer) syscall.Errno
+
+//go:wasmimport wasi_snapshot_preview1 sock_recv
+func sockRecv(fd uint32, vectors unsafe.Pointer, count, flags uint32, received, resultFlags unsafe.Pointer) syscall.Errno
+
+// trySockets counts the outcomes of each call on the descriptors 3 to 255. WASI has no call that
+// makes a socket, so these are all that a guest could have. It passes no data, and never blocks.
+func trySockets() map[string]int {
+	outcomes := map[string]int{}
+	var results [2]uint32
+	first, second := unsafe.Pointer(&results[0]), unsafe.Pointer(&results[1])
+	for fd := uint32(3); fd <= 255; fd++ {
+		_ = syscall.SetNonblock(int(fd), true) // it fails unless there is such a descriptor
+		outcomes[fmt.Sprintf("accept=%d", sockAccept(fd, 0, first))]++
+		outcomes[fmt.Sprintf("send=%d", sockSend(fd, nil, 0, 0, first))]++
+		outcomes[fmt.Sprintf("recv=%d", sockRecv(fd, nil, 0, 0, first, second))]++
+	}
+	return outcomes
 }
 
 func init() {
