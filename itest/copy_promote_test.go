@@ -169,6 +169,30 @@ func TestAStandbyThatIsIncompleteAtLoadIsLearnedAgainAndCannotTakeOverMeanwhile(
 	b.wantCells("t", want)
 }
 
+func TestNeitherACopyingNorATombstonedReplicaTakesOver(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t")
+	want := a.fill("t", 0, 10)
+	a.flush("t")
+	reached, lift := b.stall(1, writesPiece)
+	a.set("t", "table.standby.count=1")
+	reached()
+	r.kill(a)
+	wantRefused := func(state string) {
+		t.Helper()
+		b.awaitMetric(1, "tabletd_replicas", "state="+state)
+		r.wantPromotions(b, "t", admin.PromoteOptions{AcceptLoss: true},
+			"t (-inf, +inf] A> missing 0, promoted false: the standby at B: its replica is "+state+", and only a ready one can take over")
+		r.wantOwners("t", nil)
+	}
+	wantRefused("copying")
+	lift()
+	wantRefused("tombstoned")
+	r.revive(a).wantCells("t", want)
+}
+
 func TestAWriteThatItsTabletGaveUpOnReachesNoStandby(t *testing.T) {
 	t.Parallel()
 	r := startCopyRig(t, 2, "tserver.hold.time.max=100ms")

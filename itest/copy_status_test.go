@@ -119,7 +119,7 @@ func TestEveryServerShowsStandbysAndWhatIsWrongWithThem(t *testing.T) {
 		}
 		return lines
 	}, "A 2 2 true", "B 0 0 false")
-	b.wantOnPage("<dd>2 of 2</dd>", "standby "+b.address+": following")
+	b.wantOnPage("<dd>2 of 2</dd>", "standby "+b.address+": following", "<dt>Anchors</dt><dd>2, keeping", "<dt>Tombstones</dt><dd>0</dd>")
 
 	must(t, b.stop())
 	a.fill("t", 110, 120)
@@ -168,7 +168,7 @@ func TestCopiesThatKeepFailingAreShownWithTheirCause(t *testing.T) {
 
 func TestAMoveShowsItsProgressAndEndsWithItsCaller(t *testing.T) {
 	t.Parallel()
-	r := startCopyRig(t, 2)
+	r := startCopyRig(t, 2, "tserver.copy.keep.time=1h")
 	a, b := r.nodes[0], r.nodes[1]
 	r.createOn(a, "t", "table.compaction.major.ratio=100")
 	a.split("t", "private-row")
@@ -199,13 +199,16 @@ func TestAMoveShowsItsProgressAndEndsWithItsCaller(t *testing.T) {
 	eventually(t, "the status has it", func() bool {
 		return strings.Contains(r.named(a.report().Text()), "move of t (private-row, +inf] to B: copying")
 	})
-	a.wantOnPage("<b>1</b> under way", "Share of the files copied", "moving to "+b.address)
+	a.wantOnPage("<b>1</b> under way", "Share of the files copied", "moving to "+b.address, "<dt>Anchors</dt><dd>1, keeping")
 
 	move.wantUnfinished()
 	hangUp()
 	wantError(t, move.result(), "canceled")
 	eventually(t, "the move is given up", func() bool { return status.NewTablet(a.tablets("t")[1]).Move == nil })
 	release()
+	r.awaitLines(a.copyLines(""), "t (private-row, +inf] leftover A>B tombstoned")
+	a.wantOnPage("<dt>Tombstones</dt><dd>1</dd>")
+	a.set("", "tserver.copy.keep.time=0")
 	r.awaitNoLeaks(a, b)
 	r.wantOwners("t", a, a)
 	b.wantCells("t", want)
