@@ -13,14 +13,13 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/faultfs"
+	"tabletd/volume"
 )
 
 func (n *node) rot(name string) {
 	n.t.Helper()
 	path := filepath.Join(n.options.DataDir, name)
-	contents := result(os.ReadFile(path)).of(n.t)
-	contents[len(contents)/2]++
-	must(n.t, os.WriteFile(path, contents, 0o600))
+	flipByteOf(n.t, volume.Local(), path, int(result(os.Stat(path)).of(n.t).Size()/2))
 }
 
 func TestAMoveTrustsNoFileThatTheTargetHasForAnotherTablet(t *testing.T) {

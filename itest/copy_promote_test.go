@@ -67,7 +67,7 @@ func TestAPromotedStandbyHasAPrefixAndTheSourceSetsTheRestAside(t *testing.T) {
 	// The standby that was behind has let the old history go.
 	b.awaitCurrent("t")
 	r.kill(b)
-	result(a.Admin.Promote(a.ctx, a.Credential, "t", &admin.PromoteOptions{AcceptLoss: true, To: &other.address})).of(t)
+	result(a.askPromote("t", admin.PromoteOptions{AcceptLoss: true, To: &other.address})).of(t)
 	a.wantCells("t", want)
 }
 
@@ -153,7 +153,7 @@ func TestAStandbyThatIsIncompleteAtLoadIsLearnedAgainAndCannotTakeOverMeanwhile(
 	b = r.revive(b)
 	b.wantCells("own", own)
 	b.awaitMetric(1, "tabletd_replicas", "state=error")
-	p := result(b.Admin.Promote(b.ctx, b.Credential, "t", &admin.PromoteOptions{AcceptLoss: true})).of(t)
+	p := result(b.askPromote("t", admin.PromoteOptions{AcceptLoss: true})).of(t)
 	if p[0].Promoted || !strings.Contains(p[0].GetError(), "there is a gap") {
 		t.Fatalf("the promotion is %v: %s", p[0], p[0].GetError())
 	}

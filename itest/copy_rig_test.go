@@ -46,6 +46,14 @@ func (r *copyRig) records(table string) []*catalog.Tablet {
 	return r.view.Tablets(r.view.Meta().TableNamed(table).ID, cell.Extent{})
 }
 
+// memberOf refreshes the view, and returns a live server's entry in it.
+func (r *copyRig) memberOf(n *node) *catalog.Member {
+	r.t.Helper()
+	must(r.t, r.view.Refresh(r.t.Context()))
+	members := r.view.Members()
+	return members[slices.IndexFunc(members, func(m *catalog.Member) bool { return m.Address == n.address })]
+}
+
 func (r *copyRig) wantOwners(table string, want ...*node) {
 	r.t.Helper()
 	if got := r.owners(r.view, table); !slices.Equal(got, want) {
@@ -147,9 +155,7 @@ func (n *node) awaitCurrent(table string) {
 func (r *copyRig) kill(n *node, stalls ...func()) {
 	r.t.Helper()
 	n.refuse(func(op faultfs.Op) bool { return op.Kind.Mutates() || op.Kind == faultfs.Open })
-	must(r.t, r.view.Refresh(n.ctx))
-	members := r.view.Members()
-	must(r.t, r.view.Evict(n.ctx, members[slices.IndexFunc(members, func(m *catalog.Member) bool { return m.Address == n.address })].Run))
+	must(r.t, r.view.Evict(n.ctx, r.memberOf(n).Run))
 	for _, lift := range stalls {
 		lift()
 	}
@@ -165,9 +171,13 @@ func (r *copyRig) revive(n *node) *node {
 	return r.nodes[i]
 }
 
+func (n *node) askPromote(table string, options admin.PromoteOptions) ([]*admin.Promotion, error) {
+	return n.Admin.Promote(n.ctx, n.Credential, table, &options)
+}
+
 func (n *node) promote(table string) []*admin.Promotion {
 	n.t.Helper()
-	promotions := result(n.Admin.Promote(n.ctx, n.Credential, table, &admin.PromoteOptions{AcceptLoss: true})).of(n.t)
+	promotions := result(n.askPromote(table, admin.PromoteOptions{AcceptLoss: true})).of(n.t)
 	for _, p := range promotions {
 		if !p.Promoted || p.Error != nil {
 			n.t.Fatalf("tablet %x was not promoted: %s", p.TabletId, p.GetError())
@@ -203,9 +213,7 @@ func (r *copyRig) awaitNoLeaks(nodes ...*node) {
 }
 
 func (r *copyRig) due(n *node) (names []string, anchors float64) {
-	must(r.t, r.view.Refresh(r.t.Context()))
-	members := r.view.Members()
-	self := members[slices.IndexFunc(members, func(m *catalog.Member) bool { return m.Address == n.address })]
+	self := r.memberOf(n)
 	for _, record := range r.view.Snapshot(func() {}).Tablets {
 		if record.MovingTo != "" || len(record.Former) > 0 {
 			names = append(names, "the end of a move")

@@ -11,10 +11,6 @@ import (
 	"tabletd/thrift/admin"
 )
 
-func (n *node) askPromote(table string, options admin.PromoteOptions) ([]*admin.Promotion, error) {
-	return n.Admin.Promote(n.ctx, n.Credential, table, &options)
-}
-
 func (c *testCluster) wantPromotions(n *node, table string, options admin.PromoteOptions, want ...string) {
 	c.t.Helper()
 	var got []string
@@ -48,9 +44,7 @@ func TestPromoteReportsBeforeItActsAndIsLogged(t *testing.T) {
 		b.fill("t", 100+i, 101+i)
 	}
 	must(t, b.stop())
-	a.options.Listen = a.address
-	a = start(t, a.options)
-	r.nodes[0] = a
+	a = r.revive(a)
 	r.awaitLines(a.problemLines, "waiting/private [B] [bare] x1: ", "waiting/standby [B] [t] x2: tabletd promote t", "0 of 3 tablets open, in 2 tables")
 	r.awaitLines(a.copyLines("t"), "t (-inf, row000049] standby B>A ready", "t (row000049, +inf] standby B>A ready")
 

@@ -10,9 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"tabletd/internal/faultfs"
@@ -43,19 +41,6 @@ func (n *node) wantOnPage(texts ...string) {
 			n.t.Errorf("the page lacks %q:\n%s", text, page[strings.Index(page, "<body"):])
 		}
 	}
-}
-
-// failCopyWrites fills the disk for whatever a server copies, while the result is set.
-func (n *node) failCopyWrites() *atomic.Bool {
-	full := new(atomic.Bool)
-	full.Store(true)
-	n.disk().Inject(func(op faultfs.Op) faultfs.Fault {
-		if full.Load() && op.Kind == faultfs.Write && strings.Contains(op.Path, "/copies/") {
-			return faultfs.Fault{Err: syscall.ENOSPC}
-		}
-		return faultfs.Fault{}
-	})
-	return full
 }
 
 func TestDocumentedCopyMetricsAreThoseServedAndStartAtZero(t *testing.T) {
@@ -140,7 +125,7 @@ func TestCopiesThatKeepFailingAreShownWithTheirCause(t *testing.T) {
 	r.createOn(a, "t")
 	a.fill("t", 0, 100)
 	a.flush("t")
-	full := b.failCopyWrites()
+	b.refuse(writesPiece)
 	a.set("t", "table.standby.count=1")
 	const census = "1 of 1 tablet open, in 1 table"
 	r.awaitLines(a.problemLines, "copy/failed [B] [t] x1: tabletd copies t", census)
@@ -161,7 +146,7 @@ func TestCopiesThatKeepFailingAreShownWithTheirCause(t *testing.T) {
 			return p.Kind == "drain" && p.Failure.Reason == "copy" && strings.Contains(p.Failure.Message, "no space left")
 		})
 	})
-	full.Store(false)
+	b.disk().Inject(nil)
 	must(t, a.drain(a, admin.DrainOptions{WaitMs: new(patience.Milliseconds())}))
 	r.awaitLines(a.problemLines, census)
 }
@@ -177,15 +162,9 @@ func TestAMoveShowsItsProgressAndEndsWithItsCaller(t *testing.T) {
 		want = append(want, a.fill("t", 100*i, 100*i+100)...)
 		a.flush("t")
 	}
-	stall := make(chan struct{})
-	release := sync.OnceFunc(func() { close(stall) })
-	defer release()
 	var first atomic.Pointer[string]
-	b.disk().Inject(func(op faultfs.Op) faultfs.Fault {
-		if op.Kind == faultfs.Write && strings.Contains(op.Path, "/copies/") && !first.CompareAndSwap(nil, &op.Path) && *first.Load() != op.Path {
-			return faultfs.Fault{Stall: stall}
-		}
-		return faultfs.Fault{}
+	_, lift := b.stall(1, func(op faultfs.Op) bool {
+		return writesPiece(op) && !first.CompareAndSwap(nil, &op.Path) && *first.Load() != op.Path
 	})
 	ctx, hangUp := context.WithCancel(t.Context())
 	defer hangUp()
@@ -205,7 +184,7 @@ func TestAMoveShowsItsProgressAndEndsWithItsCaller(t *testing.T) {
 	hangUp()
 	wantError(t, move.result(), "canceled")
 	eventually(t, "the move is given up", func() bool { return status.NewTablet(a.tablets("t")[1]).Move == nil })
-	release()
+	lift()
 	r.awaitLines(a.copyLines(""), "t (private-row, +inf] leftover A>B tombstoned")
 	a.wantOnPage("<dt>Tombstones</dt><dd>1</dd>")
 	a.set("", "tserver.copy.keep.time=0")
