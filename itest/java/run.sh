@@ -5,12 +5,19 @@
 #                      the lines of differences.txt in place of their namesakes.
 #   run.sh --accumulo  against Accumulo 1.10.4, to rewrite accumulo.txt. It takes
 #                      15 minutes, and needs Linux, root, and Java 8 in JAVA8_HOME.
+#   run.sh --exports   plays no scenario: tabletd and Accumulo, 1.10.4 and 2.1.4, import
+#                      each other's export of a table. It needs what --accumulo does.
 #
 # With KEEP=1 the work directory stays; errors.txt in it has each error's text.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 password=secret # the one that the proxy gives its MiniAccumuloCluster
+
+# Accumulo listens on every interface and starts processes of its own, so it gets
+# a network with only loopback, and a process tree that dies with unshare.
+isolated=(unshare --net --uts --pid --mount-proc --kill-child
+	sh -c 'ip link set lo up && hostname localhost && echo isolated && exec "$@"' sh)
 
 fail() {
 	echo "run.sh: $*" >&2
@@ -20,6 +27,11 @@ fail() {
 classpath() {
 	mvn --batch-mode --quiet --file "$here/pom.xml" --activate-profiles "$1" -Dmdep.outputFile="$work/$1.classpath" \
 		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath >&2
+}
+
+compile_scenario() {
+	classpath client
+	javac --release 17 -d "$work/classes" -cp "$(cat "$work/client.classpath")" "$here"/src/*.java
 }
 
 # await runs a test until it passes, while the server lives, for up to 2 minutes.
@@ -51,6 +63,7 @@ expected() {
 }
 
 against_tabletd() {
+	compile_scenario
 	go build -C "$here/../.." -o "$work/tabletd" ./cmd/tabletd
 	TABLETD_ROOT_PASSWORD=$password "$work/tabletd" serve --data-dir "$work/data" \
 		--listen 127.0.0.1:0 --http-listen 127.0.0.1:0 >"$work/addresses" 2>"$work/server.log" &
@@ -63,9 +76,8 @@ against_tabletd() {
 
 accumulo_listens() { nsenter --target "$server" --net ss -Hltn 'sport = 42424' | grep -q .; }
 
-# Accumulo listens on every interface and starts processes of its own, so it gets
-# a network with only loopback, and a process tree that dies with unshare.
 against_accumulo() {
+	compile_scenario
 	classpath server
 	cat >"$work/proxy.properties" <<-'END'
 		useMiniAccumulo=true
@@ -73,15 +85,27 @@ against_accumulo() {
 		protocolFactory=org.apache.thrift.protocol.TCompactProtocol$Factory
 		tokenClass=org.apache.accumulo.core.client.security.tokens.PasswordToken
 	END
-	unshare --net --uts --pid --mount-proc --kill-child \
-		sh -c 'ip link set lo up && hostname localhost && echo isolated && exec "$@"' sh \
-		"$JAVA8_HOME/bin/java" -Djava.io.tmpdir="$work" -cp "$(cat "$work/server.classpath")" \
+	"${isolated[@]}" "$JAVA8_HOME/bin/java" -Djava.io.tmpdir="$work" -cp "$(cat "$work/server.classpath")" \
 		org.apache.accumulo.proxy.Proxy -p "$work/proxy.properties" >"$work/server.log" 2>&1 &
 	server=$!
 	await grep -qs '^isolated$' "$work/server.log"
 	await accumulo_listens
 	play 42424 250 nsenter --target "$server" --net
 	cp "$work/transcript.txt" "$here/accumulo.txt"
+}
+
+# Accumulo 2.1.4 is the benchmark's.
+exchange_exports() {
+	export JAVA_TOOL_OPTIONS='-XX:TieredStopAtLevel=1 -XX:-UsePerfData' # every JVM here is short-lived
+	classpath server
+	mvn --batch-mode --quiet --file "$here/../../bench/accumulo/pom.xml" -Dwork="$work/bench" dependency:build-classpath >&2
+	javac --release 8 -proc:none -d "$work/classes" -cp "$(cat "$work/server.classpath")" "$here/exports/Exports.java"
+	go test -C "$here/.." -c -tags java -o "$work/itest"
+	ACCUMULO1_JAVA=$JAVA8_HOME/bin/java ACCUMULO1_CLASSPATH=$work/classes:$(cat "$work/server.classpath") \
+		ACCUMULO2_JAVA=java ACCUMULO2_CLASSPATH=$work/classes:$(cat "$work/bench/classpath") TMPDIR=$work \
+		"${isolated[@]}" "$work/itest" -test.v -test.run '^TestExportsCrossToAndFromAccumulo$' &
+	server=$!
+	wait "$server" || fail "the exchange failed"
 }
 
 clean_up() {
@@ -93,9 +117,10 @@ clean_up() {
 }
 
 case "$*" in
-"") target=tabletd tools=(go) ;;
---accumulo) target=accumulo tools=("${JAVA8_HOME:?must name a Java 8 runtime}/bin/java" unshare nsenter ip ss) ;;
-*) fail "usage: run.sh [--accumulo]" ;;
+"") action=against_tabletd tools=(go) ;;
+--accumulo) action=against_accumulo tools=("${JAVA8_HOME:?must name a Java 8 runtime}/bin/java" unshare nsenter ip ss) ;;
+--exports) action=exchange_exports tools=("${JAVA8_HOME:?must name a Java 8 runtime}/bin/java" unshare ip go) ;;
+*) fail "usage: run.sh [--accumulo | --exports]" ;;
 esac
 for tool in java javac mvn "${tools[@]}"; do
 	command -v "$tool" >/dev/null || fail "$tool is not installed"
@@ -103,6 +128,4 @@ done
 
 work=$(mktemp -d) server=
 trap clean_up EXIT
-classpath client
-javac --release 17 -d "$work/classes" -cp "$(cat "$work/client.classpath")" "$here"/src/*.java
-"against_$target"
+"$action"
