@@ -138,7 +138,7 @@ func TestClusterImportThatFailsLeavesNothing(t *testing.T) {
 		if c.shared == "" {
 			writer = c.nodes[1]
 		}
-		writer.options.FS.(*faultfs.FS).Inject(func(op faultfs.Op) (fault faultfs.Fault) {
+		writer.disk().Inject(func(op faultfs.Op) (fault faultfs.Fault) {
 			if op.Kind == faultfs.Sync && strings.HasSuffix(op.Path, ".tsf") {
 				fault.Err = faultfs.ErrInjected
 			}
@@ -197,7 +197,6 @@ func TestClusterImportsSideBySideEachCountOnce(t *testing.T) {
 func TestClusterJointOperationIsAtomic(t *testing.T) {
 	t.Parallel()
 	const tablets = 2 * (catalog.MaxTxnOps + 1)
-	added := catalog.File{Volume: "v", Name: "added"}
 	for _, fault := range []etcdFault{commitRefused, requestLost, replyLost, writerDies} {
 		for _, at := range []struct{ victim, commit int }{{0, 1}, {0, 2}, {2, 1}, {2, 2}} {
 			t.Run(fmt.Sprintf("commit %d of server %d %s", at.commit, at.victim, fault), func(t *testing.T) {
@@ -205,21 +204,7 @@ func TestClusterJointOperationIsAtomic(t *testing.T) {
 				c, ctx := startCluster(t, 0, onPrivateDisks), t.Context()
 				servers := []member{c.joinCatalog(), c.joinCatalog(), c.joinCatalog()}
 				decider, view := servers[0], c.joinCatalog()
-				must(t, decider.Commit(ctx, catalog.Change{Meta: true, Build: func(e *catalog.Edit) error {
-					e.Meta.Tables["1"] = &catalog.Table{ID: "1", Namespace: catalog.DefaultNamespace, Name: "t"}
-					created := []*catalog.Tablet{{Table: "1"}}
-					for i := 1; i < tablets; i++ {
-						created[i-1].Rows.EndRow = []byte(rowName(i))
-						created = append(created, &catalog.Tablet{Table: "1", Rows: catalog.Rows{PrevEndRow: []byte(rowName(i))}})
-					}
-					e.Replace(nil, created)
-					return nil
-				}}))
-				var ids []catalog.TabletID
-				for _, tablet := range decider.Tablets("1", cell.Extent{}) {
-					ids = append(ids, tablet.ID)
-				}
-				must(t, view.Refresh(ctx)) // as a server does before it answers a peer
+				ids := newTablets(t, tablets, decider, view.Catalog) // the view refreshes, as a server does before it answers a peer
 				touchFirst := func(ctx context.Context) error {
 					return view.Commit(ctx, catalog.Change{Tablets: ids[:1], Build: func(e *catalog.Edit) error {
 						e.Update(e.Tablets[0]).Epoch++
@@ -241,12 +226,7 @@ func TestClusterJointOperationIsAtomic(t *testing.T) {
 				firstSettled := make(chan bool, 1)
 				err := decider.Jointly(ctx, func(joint catalog.JointID) error {
 					for i, owner := range servers[1:] {
-						change := catalog.Change{Joint: joint, Tablets: ids[i*tablets/2:][:tablets/2], Build: func(e *catalog.Edit) error {
-							for _, current := range e.Tablets {
-								e.Update(current).Files = []catalog.Ref{{File: added}}
-							}
-							return nil
-						}}
+						change := shareOf(joint, nil, ids[i*tablets/2:][:tablets/2]...)
 						if i == 0 {
 							change.Settled = func(applied bool) { firstSettled <- applied }
 						}
@@ -256,7 +236,7 @@ func TestClusterJointOperationIsAtomic(t *testing.T) {
 						}
 					}
 					wantAll(0)
-					wantPrinted(t, result(view.Usage(ctx)).of(t).Files[added], "true")
+					wantPrinted(t, result(view.Usage(ctx)).of(t).Files[jointFile], "true")
 					soon, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
 					defer cancel()
 					if touchFirst(soon) == nil {
@@ -277,7 +257,7 @@ func TestClusterJointOperationIsAtomic(t *testing.T) {
 				must(t, touchFirst(ctx))
 				wantAll(files)
 				eventually(t, "its key is gone", func() bool {
-					wantPrinted(t, result(view.Sweep(ctx)).of(t).Files[added], fmt.Sprint(err == nil))
+					wantPrinted(t, result(view.Sweep(ctx)).of(t).Files[jointFile], fmt.Sprint(err == nil))
 					keys, _, err := view.store.Read(ctx, "joint/")
 					must(t, err)
 					return len(keys) == 0

@@ -18,12 +18,17 @@ import (
 
 var jointFile = catalog.File{Volume: "v", Name: "added"}
 
-// twoTablets makes a table, and returns its tablets once each of the others sees them.
-func twoTablets(t *testing.T, maker member, others ...*catalog.Catalog) (ids []catalog.TabletID) {
+// newTablets makes a table, and returns its tablets once each of the others sees them.
+func newTablets(t *testing.T, count int, maker member, others ...*catalog.Catalog) (ids []catalog.TabletID) {
 	t.Helper()
 	must(t, maker.Commit(t.Context(), catalog.Change{Meta: true, Build: func(e *catalog.Edit) error {
 		e.Meta.Tables["1"] = &catalog.Table{ID: "1", Namespace: catalog.DefaultNamespace, Name: "t"}
-		e.Replace(nil, []*catalog.Tablet{{Table: "1", Rows: catalog.Rows{EndRow: []byte("m")}}, {Table: "1", Rows: catalog.Rows{PrevEndRow: []byte("m")}}})
+		created := []*catalog.Tablet{{Table: "1"}}
+		for i := 1; i < count; i++ {
+			created[i-1].Rows.EndRow = []byte(rowName(i))
+			created = append(created, &catalog.Tablet{Table: "1", Rows: catalog.Rows{PrevEndRow: []byte(rowName(i))}})
+		}
+		e.Replace(nil, created)
 		return nil
 	}}))
 	for _, other := range others {
@@ -35,9 +40,11 @@ func twoTablets(t *testing.T, maker member, others ...*catalog.Catalog) (ids []c
 	return ids
 }
 
-func shareOf(joint catalog.JointID, id catalog.TabletID, settled func(bool)) catalog.Change {
-	return catalog.Change{Joint: joint, Tablets: []catalog.TabletID{id}, Settled: settled, Build: func(e *catalog.Edit) error {
-		e.Update(e.Tablets[0]).Files = []catalog.Ref{{File: jointFile}}
+func shareOf(joint catalog.JointID, settled func(bool), ids ...catalog.TabletID) catalog.Change {
+	return catalog.Change{Joint: joint, Tablets: ids, Settled: settled, Build: func(e *catalog.Edit) error {
+		for _, current := range e.Tablets {
+			e.Update(current).Files = []catalog.Ref{{File: jointFile}}
+		}
 		return nil
 	}}
 }
@@ -47,10 +54,10 @@ func TestClusterChangeThatAwaitsAJointOperationDoesNotBlockIt(t *testing.T) {
 	t.Parallel()
 	c, ctx := startCluster(t, 0, onPrivateDisks), t.Context()
 	first, second := c.joinCatalog(), c.joinCatalog()
-	ids := twoTablets(t, first, second.Catalog)
+	ids := newTablets(t, 2, first, second.Catalog)
 	cloned, files := make(chan error, 1), 0
 	must(t, first.Jointly(ctx, func(joint catalog.JointID) error {
-		must(t, first.Commit(ctx, shareOf(joint, ids[0], nil)))
+		must(t, first.Commit(ctx, shareOf(joint, nil, ids[0])))
 		must(t, second.Refresh(ctx))
 		go func() {
 			cloned <- second.Commit(ctx, catalog.Change{Meta: true, Tablets: ids, Build: func(e *catalog.Edit) error {
@@ -62,7 +69,7 @@ func TestClusterChangeThatAwaitsAJointOperationDoesNotBlockIt(t *testing.T) {
 		soon, cancel := context.WithTimeout(ctx, 20*time.Second) // before the first share is withdrawn
 		defer cancel()
 		must(t, second.Update(soon, func(*catalog.Meta) error { return nil }))
-		return second.Commit(soon, shareOf(joint, ids[1], nil))
+		return second.Commit(soon, shareOf(joint, nil, ids[1]))
 	}, func(bool) {}))
 	must(t, <-cloned)
 	wantPrinted(t, files, "2")
@@ -105,11 +112,11 @@ func TestClusterOwnerThatMissesTheDecisionStillLearnsIt(t *testing.T) {
 	owner := result(catalog.Open(ctx, store)).of(t)
 	t.Cleanup(owner.Close)
 	result(owner.Join(ctx, catalog.Member{}, catalog.Run{})).of(t)
-	ids, settled := twoTablets(t, decider, owner), make(chan bool, 1)
+	ids, settled := newTablets(t, 2, decider, owner), make(chan bool, 1)
 	must(t, decider.Jointly(ctx, func(joint catalog.JointID) error {
 		defer store.deaf.Store(true)
 		must(t, owner.Refresh(ctx))
-		return owner.Commit(ctx, shareOf(joint, ids[0], func(applied bool) { settled <- applied }))
+		return owner.Commit(ctx, shareOf(joint, func(applied bool) { settled <- applied }, ids[0]))
 	}, func(bool) {}))
 
 	// The manager edits the record, which takes its mark off, and sweeps the key away.
@@ -137,9 +144,9 @@ func TestClusterFailedJointOperationGivesUpItsFilesOnceWithdrawn(t *testing.T) {
 	t.Parallel()
 	c, ctx := startCluster(t, 0, onPrivateDisks), t.Context()
 	decider, view := c.joinCatalog(), c.joinCatalog()
-	ids, used := twoTablets(t, decider), make(chan bool, 1)
+	ids, used := newTablets(t, 2, decider), make(chan bool, 1)
 	wantError(t, decider.Jointly(ctx, func(joint catalog.JointID) error {
-		must(t, decider.Commit(ctx, shareOf(joint, ids[0], nil)))
+		must(t, decider.Commit(ctx, shareOf(joint, nil, ids[0])))
 		return errors.New("no longer allowed")
 	}, func(bool) {
 		usage, err := view.Usage(ctx)

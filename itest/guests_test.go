@@ -91,16 +91,12 @@ func (g guests) createWithGuest(dir, table, class, how string) (want []string) {
 	g.set("", classpathOf+table+"="+filepath.Join(dir, table+".wasm"))
 	g.create(table, loaderContext+"="+table,
 		"table.iterator.minc.g=30,"+class, "table.iterator.minc.g.opt.tag=red", "table.iterator.minc.g.opt.how="+how)
-	g.write(table, put("a", secretTags), putIn("a", "g", "q", secretTags), put("b", secretTags))
+	g.write(table, put("a", secretTags), putColumn("a", "g", "q", "", secretTags), put("b", secretTags))
 	return []string{"a f:q " + secretTags, "a g:q " + secretTags, "b f:q " + secretTags}
 }
 
-func putIn(row, family, qualifier, value string) cell.Mutation {
-	return cell.Mutation{Row: []byte(row), Updates: []cell.Update{{Family: []byte(family), Qualifier: []byte(qualifier), Value: []byte(value)}}}
-}
-
 func scanThrough(class string, options ...string) *proxy.ScanOptions {
-	return &proxy.ScanOptions{Iterators: []*proxy.IteratorSetting{{Priority: 40, Name: "g", IteratorClass: class, Properties: pairs(options...)}}}
+	return scanningWith(iteratorAt(40, "g", class, options...))
 }
 
 // wantBroken requires counted failures, a refused close, and service meanwhile.
@@ -221,7 +217,7 @@ func (g guests) tags() {
 	g.write("tags", put("apple", "red"), put("lime", "red"), put("plum", "red"))
 	g.flush("tags")
 	// The minc must keep the delete marker, or the lime's older tag comes back.
-	g.write("tags", put("apple", "round"), cell.Mutation{Row: []byte("lime"), Updates: []cell.Update{{Family: []byte("f"), Qualifier: []byte("q"), Delete: true}}})
+	g.write("tags", put("apple", "round"), erase("lime"))
 	g.write("tags", put("apple", "sweet,red"), put("plum", "blue"))
 	for _, step := range []func(string){func(string) {}, g.flush, g.compactFully} {
 		step("tags")
@@ -247,13 +243,13 @@ func (g guests) orders() {
 			lines = 200
 		}
 		for line := range lines {
-			mutations = append(mutations, putIn(rowName(i), "line", rowName(line), "25"))
+			mutations = append(mutations, putColumn(rowName(i), "line", rowName(line), "", "25"))
 			want = append(want, fmt.Sprintf("%s line:%s 25", rowName(i), rowName(line)))
 		}
 		totals = append(totals, fmt.Sprintf("%s order:total %d", rowName(i), 25*lines))
 		want = append(want, totals[i])
 	}
-	wantError(g.t, g.Write(g.ctx, "orders", append(mutations, putIn("bad", "line", "tea", "2.50"))), "violations : 1", "example.OrderLines, code 1", "whole number")
+	wantError(g.t, g.Write(g.ctx, "orders", append(mutations, putColumn("bad", "line", "tea", "", "2.50"))), "violations : 1", "example.OrderLines, code 1", "whole number")
 	g.split("orders", rowName(107), rowName(200))
 	g.wantCells("orders", want)
 	g.wantScan("orders", &proxy.ScanOptions{Columns: []*proxy.ScanColumn{{ColFamily: []byte("order")}}}, totals...)
@@ -312,9 +308,7 @@ func (g guests) tenants() {
 	for _, table := range []string{"mine", "yours"} {
 		g.create(table, loaderContext+"=unruly")
 	}
-	labelled := putIn("b", "f", "r", "labelled")
-	labelled.Updates[0].Visibility = []byte("top")
-	g.write("mine", put("a", "first"), put("b", "second"), labelled)
+	g.write("mine", put("a", "first"), put("b", "second"), putColumn("b", "f", "r", "top", "labelled"))
 	g.write("yours", put("a", "other"))
 	ann, bob := g.newUser("ann"), g.newUser("bob")
 	for _, user := range []string{"ann", "bob"} {

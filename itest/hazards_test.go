@@ -13,7 +13,6 @@ import (
 
 	"tabletd/cell"
 	"tabletd/internal/faultfs"
-	"tabletd/server"
 )
 
 const smallSegments = "tserver.wal.max.size=4K"
@@ -409,15 +408,11 @@ func TestFailedCatalogSyncDoesNotCostTheNextWrite(t *testing.T) {
 // Accumulo's VersioningIterator drops the marker here, and the sum becomes 101.
 func TestADeletedValueDoesNotComeBackIntoASum(t *testing.T) {
 	t.Parallel()
-	n := start(t, server.Options{FS: faultfs.NewMem()})
+	n := startOnMem(t)
 	n.create("t", append(summingEverywhere(), "table.compaction.major.ratio=100")...)
-	at := func(m cell.Mutation, timestamp int64) cell.Mutation {
-		m.Updates[0].Timestamp, m.Updates[0].HasTimestamp = timestamp, true
-		return m
-	}
-	n.write("t", at(put("r", "100"), 1))
+	n.write("t", stamped(put("r", "100"), 1))
 	n.flush("t")
-	n.write("t", at(deletionOf("r"), 2), at(put("r", "1"), 3))
+	n.write("t", stamped(deletionOf("r"), 2), stamped(put("r", "1"), 3))
 	n.flush("t")
 	n.wantCells("t", []string{"r f:q 1"})
 }

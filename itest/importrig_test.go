@@ -30,10 +30,10 @@ func newImportDir(t *testing.T) string {
 }
 
 // startImporting runs a server on a *faultfs.FS in memory, and returns the one directory that it may use.
-func startImporting(t *testing.T, site ...string) (*node, string) {
+func startImporting(t *testing.T) (*node, string) {
 	t.Helper()
 	dir := newImportDir(t)
-	return start(t, server.Options{FS: faultfs.Wrap(faultfs.NewMem()), Properties: pairs(append(site, "general.import.dirs="+dir)...)}), dir
+	return start(t, server.Options{FS: faultfs.Wrap(faultfs.NewMem()), Properties: pairs("general.import.dirs=" + dir)}), dir
 }
 
 // entryOf reads "row family:qualifier [label] timestamp value", where the value - makes a delete.
