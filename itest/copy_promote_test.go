@@ -97,7 +97,7 @@ func TestAStandbyTakesOverJustAfterASplitOrAMerge(t *testing.T) {
 			a.set("t", "table.standby.count=1")
 			want := a.fill("t", 0, 100)
 			a.flush("t")
-			a.write("t", deletionOf(rowName(0)))
+			a.write("t", erase(rowName(0)))
 			want = append(want[1:], a.fill("t", 100, 150)...)
 			r.awaitStandbys("t", 1)
 			a.awaitCurrent("t")

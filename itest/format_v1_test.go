@@ -51,7 +51,7 @@ func TestWriteFixture(t *testing.T) {
 		{Family: []byte("g"), Qualifier: []byte("staff"), Visibility: []byte("staff"), Value: []byte("labelled")},
 	}})
 	n.split("shop.items", rowName(99), rowName(199))
-	n.write("shop.items", deletionOf(rowName(0)))
+	n.write("shop.items", erase(rowName(0)))
 	n.flush("shop.items")
 
 	n.create("offline")
@@ -75,7 +75,7 @@ func TestWriteFixture(t *testing.T) {
 	n.flush("sums")
 	n.write("sums", put("a", "100"))
 	n.fill("shop.items", 300, 310)
-	n.write("shop.items", deletionOf(rowName(1)))
+	n.write("shop.items", erase(rowName(1)))
 
 	disk := n.options.FS.(*faultfs.Mem).Clone()
 	must(t, os.Mkdir(*writeFixture, 0o755))

@@ -412,7 +412,7 @@ func TestADeletedValueDoesNotComeBackIntoASum(t *testing.T) {
 	n.create("t", append(summingEverywhere(), "table.compaction.major.ratio=100")...)
 	n.write("t", stamped(put("r", "100"), 1))
 	n.flush("t")
-	n.write("t", stamped(deletionOf("r"), 2), stamped(put("r", "1"), 3))
+	n.write("t", stamped(erase("r"), 2), stamped(put("r", "1"), 3))
 	n.flush("t")
 	n.wantCells("t", []string{"r f:q 1"})
 }

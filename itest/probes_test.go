@@ -70,13 +70,6 @@ func summingEverywhere() (properties []string) {
 	return properties
 }
 
-// deletionOf undoes put.
-func deletionOf(row string) cell.Mutation {
-	m := put(row, "")
-	m.Updates[0].Delete = true
-	return m
-}
-
 // asideCall is a call that runs on a connection of its own.
 type asideCall struct {
 	t    *testing.T

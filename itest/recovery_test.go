@@ -52,7 +52,7 @@ func TestRecoveryKeepsDeletesAndTheClock(t *testing.T) {
 	must(t, n.Proxy.CreateTable(n.ctx, n.Credential, "t", true, proxy.TimeType_LOGICAL))
 	n.write("t", put("a", "flushed"), put("b", "flushed"))
 	n.flush("t")
-	n.write("t", deletionOf("a"), deletionOf("b"))
+	n.write("t", erase("a"), erase("b"))
 	n = n.afterKill()
 	n.wantCells("t", nil)
 	n.write("t", put("b", "later"))

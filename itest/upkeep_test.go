@@ -59,7 +59,7 @@ func TestMajcOfSomeFilesKeepsDeletes(t *testing.T) {
 	want := n.fill("t", 0, 5000)
 	n.flush("t")
 	for i := range 4 {
-		n.write("t", deletionOf(rowName(i)))
+		n.write("t", erase(rowName(i)))
 		n.flush("t")
 	}
 	n.awaitFileCount("t", 2)
