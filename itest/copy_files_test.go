@@ -52,14 +52,7 @@ func TestACopyThatWaitsForAnothersFileHasNotStalled(t *testing.T) {
 	r.createOn(a, "t")
 	want := a.fillBulky("t", 0, 300)
 	a.split("t", rowName(150))
-	b.disk().Inject(func(op faultfs.Op) faultfs.Fault { // a slow disk, on which the one file takes two seconds
-		if !writesPiece(op) {
-			return faultfs.Fault{}
-		}
-		done := make(chan struct{})
-		time.AfterFunc(100*time.Millisecond, func() { close(done) })
-		return faultfs.Fault{Stall: done}
-	})
+	b.slow(100*time.Millisecond, writesPiece) // so the one file takes two seconds
 	move := a.moveAside("t", b)
 	a.move("t", rowName(151), b)
 	must(t, move.result())

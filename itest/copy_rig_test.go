@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"tabletd/cell"
 	"tabletd/internal/catalog"
@@ -124,6 +125,18 @@ func (n *node) stall(nth int64, match func(faultfs.Op) bool) (reached func(), li
 	lift = sync.OnceFunc(func() { close(gate) })
 	n.t.Cleanup(lift)
 	return func() { eventually(n.t, "the stall is reached", func() bool { return seen.Load() >= nth }) }, lift
+}
+
+// slow makes the operations that match take longer, as on a busy disk.
+func (n *node) slow(by time.Duration, match func(faultfs.Op) bool) {
+	n.disk().Inject(func(op faultfs.Op) faultfs.Fault {
+		if !match(op) {
+			return faultfs.Fault{}
+		}
+		done := make(chan struct{})
+		time.AfterFunc(by, func() { close(done) })
+		return faultfs.Fault{Stall: done}
+	})
 }
 
 // refuse fails the operations that match.

@@ -99,7 +99,7 @@ var gather = newAction("gather", func(h *Host, ctx context.Context, r *joinReque
 })
 
 // prepareStandbys leaves the standbys that the joined tablet inherits with all that the
-// others had. One that has just copied a tablet has its files, and maybe none of its log.
+// others had. The flush gives them what no log brings: all of it, if the log is shared.
 func (h *Host) prepareStandbys(ctx context.Context, table catalog.TableID, rows cell.Extent) {
 	h.alignStandbys(ctx, table, rows)
 	// A flush that fails refuses the operation next.

@@ -177,7 +177,7 @@ func (h *Host) alignStandbys(ctx context.Context, table catalog.TableID, rows ce
 	err = cmp.Or(err, cmp.Or(each(wanted, func(s catalog.Standby) error {
 		member := h.catalog.MemberAt(s.Volume)
 		for i := 0; i < len(records) && member != nil; i++ {
-			if _, err := catchUp.call(ctx, h, member, &standby.CatchUp{Tablet: records[i].ID}); err != nil {
+			if _, err := catchUp.call(ctx, h, member, &standby.CatchUp{Tablet: records[i].ID, Backlog: true}); err != nil {
 				return err
 			}
 		}

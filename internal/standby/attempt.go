@@ -266,17 +266,19 @@ func (a *attempt) start(ctx context.Context, listing Listing) error {
 	}
 	a.mu.Unlock()
 	if same && listing.FilesOnly {
-		return a.source.Start(ctx, s.id)
+		_, err := a.source.Start(ctx, s.id)
+		return err
 	} else if same {
 		return nil
 	} else if old != nil {
 		a.keeper.leave(old)
 	}
 	a.keeper.join(s) // first, since the source ships from its start on
-	if err := a.source.Start(ctx, s.id); err != nil {
+	backlog, err := a.source.Start(ctx, s.id)
+	if err != nil {
 		s.drop(nil)
 		return err
 	}
-	s.startedAt.Store(new(time.Now()))
+	s.started.Store(&sessionStart{time.Now(), backlog})
 	return nil
 }

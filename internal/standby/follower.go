@@ -197,10 +197,7 @@ func overtaken(err error) bool {
 
 // follows reports whether the replica has a session with the source, and the record's files.
 func (f *follower) follows(record *catalog.Tablet, source *catalog.Member) bool {
-	f.mu.Lock()
-	s := f.mu.session
-	f.mu.Unlock()
-	has := f.replica.View().Record
+	s, has := f.currentSession(), f.replica.View().Record
 	if s == nil || s.source != source.Run || has == nil {
 		return false
 	}
@@ -208,10 +205,14 @@ func (f *follower) follows(record *catalog.Tablet, source *catalog.Member) bool 
 		slices.EqualFunc(has.Files, f.keeper.Catalog.Meta().CopiedTo(f.keeper.Home, record.Files), catalog.Ref.Same)
 }
 
-// publish has the catalog say whether this standby is ready.
+// publish has the catalog say whether this standby is ready. That lets the manager drop
+// another, so it waits for the backlog.
 func (f *follower) publish() error {
 	k := f.keeper
 	ready := f.replica.View().State == replica.Ready
+	if ready && !f.currentSession().caughtUp() {
+		return nil
+	}
 	stale := func(record *catalog.Tablet) bool {
 		return record != nil && record.Standby(k.Home) != nil && record.Standby(k.Home).Ready != ready
 	}

@@ -227,6 +227,8 @@ type CatchUp struct {
 	Tablet catalog.TabletID
 	// Urgent passes over the queue and the throttle.
 	Urgent bool
+	// Backlog also asks for the writes that were unflushed when it began to follow.
+	Backlog bool
 }
 
 // CatchUp returns once the replica is ready, with files that are no older than the call,
@@ -248,6 +250,9 @@ func (k *Keeper) CatchUp(ctx context.Context, c *CatchUp) ([]catalog.Ref, error)
 		}
 		select {
 		case <-w.done:
+			if w.err == nil && c.Backlog {
+				return w.files, f.awaitBacklog(ctx)
+			}
 			return w.files, w.err
 		default:
 		}

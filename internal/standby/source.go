@@ -26,7 +26,8 @@ type Source interface {
 	Begin(context.Context, *Begin) (Listing, error)
 	Read(context.Context, *Read) (replica.Piece, error)
 	// Start says that the target has bootstrapped. Only from then on does the anchor move.
-	Start(context.Context, SessionID) error
+	// It returns the sequence number that the log to come reaches so far, or 0 if none comes.
+	Start(context.Context, SessionID) (backlog uint64, _ error)
 	// Poll returns writes for all of a target's started sessions, or waits a while for some.
 	Poll(context.Context, *Poll) (Shipment, error)
 }

@@ -33,8 +33,8 @@ type session struct {
 	dialled  Source
 	id       SessionID
 	epoch    uint64
-	// startedAt is set once the source is known to ship for it.
-	startedAt atomic.Pointer[time.Time]
+	// started is set once the source is known to ship for it.
+	started atomic.Pointer[sessionStart]
 }
 
 // stream follows one source's log for all its tablets. Keeper.mu guards sessions.
@@ -87,11 +87,14 @@ func (s *session) drop(cause error) {
 	}
 }
 
-func (f *follower) endSession() {
+func (f *follower) currentSession() *session {
 	f.mu.Lock()
-	s := f.mu.session
-	f.mu.Unlock()
-	if s != nil {
+	defer f.mu.Unlock()
+	return f.mu.session
+}
+
+func (f *follower) endSession() {
+	if s := f.currentSession(); s != nil {
 		s.drop(nil)
 	}
 }
@@ -181,7 +184,7 @@ func (st *stream) store(shipment Shipment, asked time.Time, poll *Poll) (corrupt
 	}
 	_ = appends.Wait()
 	for id, s := range sessions {
-		if started := s.startedAt.Load(); !behind[id] && started != nil && started.Before(asked) {
+		if started := s.started.Load(); !behind[id] && started != nil && started.at.Before(asked) {
 			s.follower.replica.Confirm(s.epoch, currentAt)
 		}
 	}
@@ -198,6 +201,7 @@ func (s *session) append(b replica.Batch) (through uint64, ok bool) {
 		return 0, false
 	} else if through, err = f.replica.Append(s.epoch, b); err == nil {
 		k.counts.logBytes.Add(uint64(len(b.Records)))
+		s.noteAppend(v.Through, through)
 		return through, true
 	}
 	if now := f.replica.View(); now.State == replica.Ready && now.Record.Epoch == s.epoch {

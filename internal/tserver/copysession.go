@@ -270,22 +270,24 @@ func (c *copies) heardLocked(id standby.SessionID) *copySession {
 }
 
 // StartCopy implements [standby.Source].
-func (s *Server) StartCopy(id standby.SessionID) error {
+func (s *Server) StartCopy(id standby.SessionID) (backlog uint64, _ error) {
 	c := &s.copies
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	cs := c.heardLocked(id)
 	if cs == nil || cs.lost {
-		return standby.ErrNoSession
+		return 0, standby.ErrNoSession
 	}
 	if c.currentAt[cs.copyKey] = cs.listing.currentAt; cs.anchor == nil {
 		cs.acked = cs.listing.record.FlushedSeq
+	} else {
+		backlog = cs.hosted.Status().SettledSeq
 	}
 	if !cs.started {
 		cs.started = true
 		c.rollLocked(cs.target)
 	}
-	return nil
+	return backlog, nil
 }
 
 // ReadCopy implements [standby.Source]. It reads only files that the session lists, into buffer.
