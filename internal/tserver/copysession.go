@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,12 +19,8 @@ import (
 	"tabletd/tablet"
 )
 
-const (
-	// A piece takes an eighth of a second at the throttle's rate, within these bounds.
-	minPieceBytes, maxPieceBytes = 4 << 10, 1 << 20
-	// copyReviewRest spaces out the looks at all sessions.
-	copyReviewRest = 100 * time.Millisecond
-)
+// A piece takes an eighth of a second at the throttle's rate, within these bounds.
+const minPieceBytes, maxPieceBytes = 4 << 10, 1 << 20
 
 var errListingOutdated = fmt.Errorf("%w: its files have just changed", standby.ErrNotYet)
 
@@ -330,33 +325,6 @@ func (s *Server) ReadCopy(ctx context.Context, r *standby.Read, buffer *[]byte) 
 	return replica.Piece{Sum: replica.Sum(data), Data: data}, nil
 }
 
-// reviewCopies ends the sessions and moves that are of no more use.
-func (s *Server) reviewCopies(ctx context.Context) {
-	c := &s.copies
-	s.adoptAbandonedMoves()
-	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		for _, cs := range c.sessions {
-			c.endLocked(cs)
-		}
-	}()
-	for {
-		changed := s.catalog.Changed()
-		if s.reviewSessions() == 0 {
-			changed = nil
-		}
-		s.endAbandonedMoves(ctx)
-		_ = signal.Pause(ctx, copyReviewRest, nil)
-		select {
-		case <-changed:
-		case <-time.After(houseKeepingEvery):
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
 // toCopy returns a tablet's record, if this server is still to copy it to that target.
 func (s *Server) toCopy(key copyKey) *catalog.Tablet {
 	if record := s.catalog.Tablet(key.tablet); record != nil && record.CopiesTo(key.target) && s.isSource(record) {
@@ -374,32 +342,6 @@ func (s *Server) overtaken(cs *copySession) bool {
 	}
 	record := s.toCopy(cs.copyKey)
 	return record == nil || record.Epoch != cs.epoch
-}
-
-func (s *Server) reviewSessions() (left int) {
-	c, limits := &s.copies, s.limits().Copy
-	head, broken := s.log.Head(), s.log.Broken() != nil
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	maps.DeleteFunc(c.currentAt, func(key copyKey, _ time.Time) bool { return s.toCopy(key) == nil })
-	for key, cs := range c.sessions {
-		switch record := s.toCopy(key); {
-		case record == nil || record.Epoch != cs.epoch:
-			c.endLocked(cs)
-		case time.Since(cs.heardAt) > limits.Idle:
-			c.expired.Add(1)
-			s.logger.Warn("a copy's target has gone quiet, and its session ends", "tablet", key.tablet, "target", s.addressOf(key.target))
-			c.endLocked(cs)
-		case broken && cs.anchor != nil && cs.anchor.HeldBytes() > 0:
-			c.loseLocked(cs) // on a full disk, the log mends only with that space
-		case cs.anchor == nil || cs.catchUpLocked(head):
-		case cs.anchor.HeldBytes() > limits.LogBytes:
-			c.overrun.Add(1)
-			s.logger.Warn("a copy is further behind than tserver.copy.log.max, and must catch up from files", "tablet", key.tablet, "target", s.addressOf(key.target))
-			c.loseLocked(cs)
-		}
-	}
-	return len(c.sessions)
 }
 
 // catchUpLocked moves the anchor to a head that was taken before the call, if the
