@@ -75,7 +75,7 @@ func TestAnOwnerThatBecomesAStandbyIsCurrentUntilItsHandOver(t *testing.T) {
 	acknowledged := time.Now()
 	r.kill(b)
 	lift()
-	r.awaitStandbys("t", 1)
+	a.awaitMetric(1, "tabletd_replicas", "state=ready")
 	a.promoteWithout("t", acknowledged)
 	_ = move.result() // it may count as moved
 	a.wantCells("t", want)

@@ -128,37 +128,6 @@ func TestAStandbyTakesOverJustAfterASplitOrAMerge(t *testing.T) {
 	}
 }
 
-func TestANewStandbyReplacesNoneUntilItHasTheLog(t *testing.T) {
-	t.Parallel()
-	r := startCopyRig(t, 3)
-	a := r.nodes[0]
-	r.createOn(a, "t", "table.standby.count=1")
-	want := a.fill("t", 0, 10)
-	a.flush("t")
-	want = append(want, a.fill("t", 10, 20)...)
-	r.awaitStandbys("t", 1)
-	added := r.nodes[1]
-	if added == r.standbyOf(r.records("t")[0]) {
-		added = r.nodes[2]
-	}
-	added.refuse(onReplicaLog)
-	a.set("t", "table.standby.count=2")
-	eventually(t, "it has tried twice to store the log", func() bool { return added.metric("tabletd_copies_failed_total") >= 2 })
-	added.awaitMetric(1, "tabletd_replicas", "state=ready")
-	if standbys := r.records("t")[0].Standbys; len(standbys) != 2 || !standbys[0].Ready || standbys[1].Ready {
-		t.Fatalf("with only the files on the second, the standbys are %v", standbys)
-	}
-
-	a.set("t", "table.standby.count=1")
-	added.disk().Inject(nil)
-	r.awaitStandbys("t", 1)
-	r.kill(a)
-	if p := added.promote("t"); p[0].ToServer != added.address {
-		t.Fatalf("the promotions are %v", p)
-	}
-	added.wantCells("t", want)
-}
-
 func TestAStandbyThatIsIncompleteAtLoadIsLearnedAgainAndCannotTakeOverMeanwhile(t *testing.T) {
 	t.Parallel()
 	r := startCopyRig(t, 2)

@@ -15,7 +15,7 @@ const CopiesDir = "copies"
 // it, since that outlasts its runs.
 type Standby struct {
 	Volume VolumeID `json:"volume"`
-	// Ready is the standby's own word that it could take over, and has caught up with the log once.
+	// Ready is the standby's own word that it could take over, and has caught up once.
 	Ready bool `json:"ready,omitempty"`
 }
 

@@ -68,8 +68,10 @@ var (
 		piece, err := h.ReadCopy(ctx, r, buffer)
 		return pieceReply{piece.Sum, piece.Data, buffer}, err
 	})
-	startCopy = newMethod("startCopy", func(h *Host, _ context.Context, id *standby.SessionID) (uint64, error) { return h.StartCopy(*id) })
-	pollCopy  = newMethod("pollCopies", func(h *Host, ctx context.Context, p *standby.Poll) (shipmentReply, error) {
+	startCopy = newMethod("startCopy", func(h *Host, _ context.Context, id *standby.SessionID) (standby.Backlog, error) {
+		return h.StartCopy(*id)
+	})
+	pollCopy = newMethod("pollCopies", func(h *Host, ctx context.Context, p *standby.Poll) (shipmentReply, error) {
 		shipment, err := h.PollCopies(ctx, p)
 		return shipmentReply{shipment}, err
 	})
@@ -102,7 +104,7 @@ func (s source) Read(ctx context.Context, r *standby.Read) (replica.Piece, error
 	return replica.Piece{Sum: reply.Sum, Data: reply.data, Free: func() { pieceBuffers.Put(buffer) }}, err
 }
 
-func (s source) Start(ctx context.Context, id standby.SessionID) (uint64, error) {
+func (s source) Start(ctx context.Context, id standby.SessionID) (standby.Backlog, error) {
 	return startCopy.call(ctx, s.host, s.member, &id)
 }
 

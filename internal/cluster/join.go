@@ -97,13 +97,3 @@ var gather = newAction("gather", func(h *Host, ctx context.Context, r *joinReque
 	}
 	return h.Server.Merge(ctx, r.Table, r.Rows, left(r.Wait, began))
 })
-
-// prepareStandbys leaves the standbys that the joined tablet inherits with all that the
-// others had. The flush gives them what no log brings: all of it, if the log is shared.
-func (h *Host) prepareStandbys(ctx context.Context, table catalog.TableID, rows cell.Extent) {
-	h.alignStandbys(ctx, table, rows)
-	// A flush that fails refuses the operation next.
-	if records := h.catalog.Tablets(table, rows); len(records) > 1 && len(records[0].Standbys) > 0 && h.FlushHealthy(ctx, idsOf(records)) == nil {
-		h.alignStandbys(ctx, table, rows)
-	}
-}

@@ -5,13 +5,12 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
-	"tabletd/cell"
 	"tabletd/internal/catalog"
 	"tabletd/internal/guard"
 	"tabletd/internal/signal"
-	"tabletd/internal/standby"
 	"tabletd/internal/tserver"
 )
 
@@ -19,6 +18,8 @@ const (
 	standbysEvery = time.Second
 	// drainPatience keeps a server's standbys from being replaced when it only restarts.
 	drainPatience = 10 * time.Second
+	// lagSlack is how much further behind a standby may be than one that it replaces.
+	lagSlack = time.Second
 )
 
 // standbyPlan says which servers are to keep standbys. It decides, and touches nothing.
@@ -83,6 +84,7 @@ func (h *Host) placeStandbys(ctx context.Context) {
 			revised := h.reviseStandbys(absentSince, nil)
 			if rest, busy = min(restFactor*time.Since(began), standbysEvery), revised != nil; len(revised) > 0 {
 				revised = h.reviseStandbys(absentSince, h.unfit(ctx, h.catalog.Members()))
+				h.holdBackLosses(ctx, revised)
 			}
 			if err := h.storeStandbys(ctx, revised); err != nil && ctx.Err() == nil {
 				h.logger.Debug("could not place standbys", "error", guard.Redact(err))
@@ -142,6 +144,55 @@ func (h *Host) reviseStandbys(absentSince map[catalog.VolumeID]time.Time, unfit 
 	return revised
 }
 
+// holdBackLosses takes out the revisions that would leave a tablet with staler standbys.
+// Ready says only that one has caught up once, so their sources are asked.
+func (h *Host) holdBackLosses(ctx context.Context, revised map[*catalog.Tablet][]catalog.Standby) {
+	bySource := map[*catalog.Member][]*catalog.Tablet{}
+	for t, list := range revised {
+		if source := h.catalog.SourceOf(t); source != nil && len(replaced(t, list, source.Home())) > 0 {
+			bySource[source] = append(bySource[source], t)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, fitnessTimeout)
+	defer cancel()
+	var mu sync.Mutex
+	each(slices.Collect(maps.Keys(bySource)), func(source *catalog.Member) error {
+		copies, err := h.CopiesOf(ctx, source, "") // with no answer, none follows
+		sent := map[catalog.TabletID][]tserver.CopyStatus{}
+		for _, c := range copies.Sent {
+			sent[c.Tablet] = append(sent[c.Tablet], c)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for _, t := range bySource[source] {
+			if !asCurrent(revised[t], replaced(t, revised[t], source.Home()), sent[t.ID]) {
+				delete(revised, t)
+			}
+		}
+		return err
+	})
+}
+
+// replaced returns the ready standbys that a new list drops in favour of others.
+func replaced(t *catalog.Tablet, list []catalog.Standby, source catalog.VolumeID) (dropped []catalog.VolumeID) {
+	for _, s := range t.Standbys {
+		if len(list) > 0 && s.Ready && s.Volume != source && !slices.Contains(list, s) {
+			dropped = append(dropped, s.Volume)
+		}
+	}
+	return dropped
+}
+
+// asCurrent reports whether each standby that stays follows its source, about as closely as any that goes.
+func asCurrent(staying []catalog.Standby, going []catalog.VolumeID, sent []tserver.CopyStatus) bool {
+	return !slices.ContainsFunc(staying, func(s catalog.Standby) bool {
+		i := slices.IndexFunc(sent, func(c tserver.CopyStatus) bool { return c.Target == s.Volume })
+		return i < 0 || !sent[i].Following || slices.ContainsFunc(sent, func(c tserver.CopyStatus) bool {
+			return slices.Contains(going, c.Target) && sent[i].Lag > c.Lag+lagSlack
+		})
+	})
+}
+
 func (h *Host) storeStandbys(ctx context.Context, revised map[*catalog.Tablet][]catalog.Standby) error {
 	planned := map[catalog.TabletID]*catalog.Tablet{}
 	for t := range revised {
@@ -152,38 +203,4 @@ func (h *Host) storeStandbys(ctx context.Context, revised map[*catalog.Tablet][]
 			e.Update(r).Standbys = revised[was]
 		}
 	})
-}
-
-// alignStandbys comes before tablets are joined. It gives them all the standbys of the
-// first, which the result inherits, so that one of those could take over at any moment.
-// A standby that fails is no reason to refuse the operation.
-func (h *Host) alignStandbys(ctx context.Context, table catalog.TableID, rows cell.Extent) {
-	records := h.catalog.Tablets(table, rows)
-	if len(records) < 2 || len(records[0].Standbys) == 0 {
-		return
-	}
-	wanted := records[0].Standbys
-	err := h.edit(ctx, records[1:], func(e *catalog.Edit, r *catalog.Tablet) {
-		if !slices.ContainsFunc(wanted, func(s catalog.Standby) bool { return r.Standby(s.Volume) == nil }) {
-			return
-		}
-		r = e.Update(r)
-		for _, s := range wanted {
-			if r.Standby(s.Volume) == nil {
-				r.Standbys = append(r.Standbys, catalog.Standby{Volume: s.Volume})
-			}
-		}
-	})
-	err = cmp.Or(err, cmp.Or(each(wanted, func(s catalog.Standby) error {
-		member := h.catalog.MemberAt(s.Volume)
-		for i := 0; i < len(records) && member != nil; i++ {
-			if _, err := catchUp.call(ctx, h, member, &standby.CatchUp{Tablet: records[i].ID, Backlog: true}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})...))
-	if err != nil && ctx.Err() == nil {
-		h.logger.Warn("tablets are joined before a standby has them all", "error", guard.Redact(err))
-	}
 }

@@ -1,7 +1,6 @@
 package standby
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -9,12 +8,10 @@ import (
 	"tabletd/internal/signal"
 )
 
-// sessionStart is how a source answered Start.
+// sessionStart is when a source answered Start, and how.
 type sessionStart struct {
-	at time.Time
-	// backlog is the sequence number through which the tablet had writes then. The files
-	// lack the unflushed ones, however old, so a replica that is short of it replaces no other.
-	backlog uint64
+	at      time.Time
+	backlog Backlog
 }
 
 // caughtUp reports whether the replica has the backlog. The session may be nil.
@@ -22,31 +19,36 @@ func (s *session) caughtUp() bool {
 	if s == nil {
 		return false
 	}
-	started := s.started.Load()
-	return started != nil && s.follower.replica.View().Through >= started.backlog
+	started, v := s.started.Load(), s.follower.replica.View()
+	return started != nil && v.Record != nil && v.Record.FlushedSeq >= started.backlog.Flushed && v.Through >= started.backlog.Logged
 }
 
-// noteAppend wakes the follower if the replica has just got the last of its backlog.
+// noteAppend wakes the follower if the replica has just got the last of its backlog's log.
 func (s *session) noteAppend(before, through uint64) {
-	if started := s.started.Load(); started != nil && before < started.backlog && started.backlog <= through {
+	if started := s.started.Load(); started != nil && before < started.backlog.Logged && started.backlog.Logged <= through {
 		signal.Nudge(s.follower.woken)
 	}
 }
 
-// awaitBacklog fails if the session ends first, or the log stops coming.
+// awaitBacklog outlasts a session. It fails with the follower, or when neither log nor files come.
 func (f *follower) awaitBacklog(ctx context.Context) error {
 	var progress guard.Progress
-	idle, seen := progress.Watch(), f.replica.View().Through
-	for s := f.currentSession(); !s.caughtUp(); s = f.currentSession() {
-		if through := f.replica.View().Through; through != seen {
-			seen = through
+	idle, through, mark := progress.Watch(), f.replica.View().Through, f.progressMark()
+	for !f.currentSession().caughtUp() {
+		if nowThrough, nowMark := f.replica.View().Through, f.progressMark(); nowThrough != through || nowMark != mark {
+			through, mark = nowThrough, nowMark
 			progress.Tick()
 		}
-		if limit := f.keeper.Limits().Copy.Idle; s == nil {
-			return cmp.Or(f.lastError(), ErrNoSession)
-		} else if idle() > limit {
+		record, _ := f.look()
+		switch err, limit := f.lastError(), f.keeper.Limits().Copy.Idle; {
+		case record == nil:
+			return errUnwanted
+		case err != nil && !passing(err):
+			return err
+		case idle() > limit:
 			return guard.Stalled(limit)
-		} else if err := signal.Pause(ctx, roundTime/4, nil); err != nil {
+		}
+		if err := signal.Pause(ctx, roundTime/4, nil); err != nil {
 			return err
 		}
 	}

@@ -5,8 +5,7 @@
 // Invariants:
 //   - A replica holds a prefix of its tablet's writes. It acknowledges a batch only
 //     once that is durable.
-//   - The catalog calls a standby ready only once it has its backlog: the writes that
-//     were unflushed when it started.
+//   - The catalog calls a standby ready only once it has its [Backlog].
 //   - A copy that has changed the disk and fails is tombstoned. No failure here stops
 //     the server or touches its own tablets.
 //   - The replica of a tablet that was split or merged stays until those of its

@@ -227,7 +227,7 @@ type CatchUp struct {
 	Tablet catalog.TabletID
 	// Urgent passes over the queue and the throttle.
 	Urgent bool
-	// Backlog also asks for the writes that were unflushed when it began to follow.
+	// Backlog also asks for its session's [Backlog].
 	Backlog bool
 }
 

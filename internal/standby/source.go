@@ -26,8 +26,7 @@ type Source interface {
 	Begin(context.Context, *Begin) (Listing, error)
 	Read(context.Context, *Read) (replica.Piece, error)
 	// Start says that the target has bootstrapped. Only from then on does the anchor move.
-	// It returns the sequence number that the log to come reaches so far, or 0 if none comes.
-	Start(context.Context, SessionID) (backlog uint64, _ error)
+	Start(context.Context, SessionID) (Backlog, error)
 	// Poll returns writes for all of a target's started sessions, or waits a while for some.
 	Poll(context.Context, *Poll) (Shipment, error)
 }
@@ -52,6 +51,14 @@ type Listing struct {
 	// FilesOnly says that no log is sent, so that only a Start after each bootstrap tells
 	// the source how far the target is.
 	FilesOnly bool
+}
+
+// Backlog is how far a tablet has got when a session starts. The listed files lack its
+// unflushed writes, however old, and all that came during the copy.
+type Backlog struct {
+	// Flushed is the sequence number through which its files have the writes, and Logged
+	// that for its log. That is 0 if no log is sent.
+	Flushed, Logged uint64
 }
 
 // Read asks for a piece of a listed file.

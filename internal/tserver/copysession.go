@@ -265,18 +265,21 @@ func (c *copies) heardLocked(id standby.SessionID) *copySession {
 }
 
 // StartCopy implements [standby.Source].
-func (s *Server) StartCopy(id standby.SessionID) (backlog uint64, _ error) {
+func (s *Server) StartCopy(id standby.SessionID) (backlog standby.Backlog, _ error) {
 	c := &s.copies
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	cs := c.heardLocked(id)
 	if cs == nil || cs.lost {
-		return 0, standby.ErrNoSession
+		return backlog, standby.ErrNoSession
+	}
+	if record := s.toCopy(cs.copyKey); record != nil {
+		backlog.Flushed = record.FlushedSeq
 	}
 	if c.currentAt[cs.copyKey] = cs.listing.currentAt; cs.anchor == nil {
 		cs.acked = cs.listing.record.FlushedSeq
 	} else {
-		backlog = cs.hosted.Status().SettledSeq
+		backlog.Logged = cs.hosted.Status().SettledSeq
 	}
 	if !cs.started {
 		cs.started = true
