@@ -21,6 +21,10 @@ import (
 
 func onReplicaLog(op faultfs.Op) bool { return ofCopies(op.Path) && strings.HasSuffix(op.Path, ".log") }
 
+func readsLog(op faultfs.Op) bool {
+	return op.Kind == faultfs.Read && strings.Contains(op.Path, "/wal/")
+}
+
 func TestAPromotedStandbyHasAPrefixAndTheSourceSetsTheRestAside(t *testing.T) {
 	t.Parallel()
 	r := startCopyRig(t, 3)
@@ -111,7 +115,7 @@ func TestAStandbyTakesOverJustAfterASplitOrAMerge(t *testing.T) {
 				})
 			}
 			// A standby that the merge adds has the files long before the log.
-			a.slow(300*time.Millisecond, func(op faultfs.Op) bool { return op.Kind == faultfs.Read && strings.Contains(op.Path, "/wal/") })
+			a.slow(300*time.Millisecond, readsLog)
 			reshape(a)
 			r.kill(a)
 			for _, n := range r.nodes[1:] {

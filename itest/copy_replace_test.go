@@ -3,10 +3,13 @@
 package itest
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"tabletd/internal/catalog"
 	"tabletd/internal/faultfs"
 )
 
@@ -88,9 +91,11 @@ func TestAStandbyThatHasFallenBehindReplacesNone(t *testing.T) {
 	r.createOn(a, "later", "table.standby.count=1")
 	r.awaitStandbys("t", 2)
 	r.awaitStandbys("later", 1)
-	last := r.spare(a, r.standbyOf(r.records("t")[0]))
+	first := r.standbyOf(r.records("t")[0])
+	last := r.spare(a, first)
 	last.refuse(onReplicaLog)
 	want := a.fill("t", 0, 10)
+	eventually(t, "the first has the writes", func() bool { return first.metric("tabletd_copy_log_bytes_total") > 0 })
 	eventually(t, "it is well behind", func() bool { return a.metric("tabletd_standby_lag_seconds", "table=t") > 1.5 })
 
 	a.set("t", "table.standby.count=1")
@@ -106,23 +111,61 @@ func TestAStandbyThatHasFallenBehindReplacesNone(t *testing.T) {
 	last.wantCells("t", want)
 }
 
-func TestAMergeKeepsAStandbyThatIsUp(t *testing.T) {
+func TestAStandbyThatIsLearnedAgainIsNotReadyMeanwhile(t *testing.T) {
 	t.Parallel()
-	r := startCopyRig(t, 3)
-	a := r.nodes[0]
-	r.createOn(a, "t")
-	a.split("t", rowName(50))
-	a.set("t", "table.standby.count=1")
-	want := a.fill("t", 0, 100)
+	r := startCopyRig(t, 2)
+	a, b := r.nodes[0], r.nodes[1]
+	r.createOn(a, "t", "table.standby.count=1")
+	want := a.fill("t", 0, 10)
+	a.flush("t")
 	r.awaitStandbys("t", 1)
-	records := r.records("t")
-	down, up := r.standbyOf(records[0]), r.standbyOf(records[1])
-	if down == up {
-		t.Fatal("the standbys are not spread")
+	r.awaitFiles("t", b)
+	a.awaitCurrent("t")
+	must(t, b.stop())
+	must(t, os.Remove(filepath.Join(b.options.DataDir, b.onDisk(catalog.CopiesDir)[0])))
+	reached, lift := b.stall(1, writesPiece)
+	b = r.revive(b)
+	reached()
+	if standbys := r.records("t")[0].Standbys; standbys[0].Ready {
+		t.Errorf("the standbys are %v", standbys)
 	}
-	r.kill(down)
-	must(t, a.Proxy.MergeTablets(a.ctx, a.Credential, "t", nil, nil))
+	a.awaitMetric(1, "tabletd_standbys_missing", "table=t")
+	lift()
+	r.awaitStandbys("t", 1)
 	r.kill(a)
-	up.promote("t")
-	up.wantCells("t", want)
+	b.promote("t")
+	b.wantCells("t", want)
+}
+
+func TestAMergeLeavesAStandbyThatCanTakeOver(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]func(r *copyRig, source, first *node){
+		"the first is down":         func(r *copyRig, _, first *node) { r.kill(first) },
+		"the first has a full disk": func(_ *copyRig, _, first *node) { first.refuse(writesPiece) },
+		"the log cannot be read":    func(_ *copyRig, source, _ *node) { source.refuse(readsLog) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := startCopyRig(t, 3, "tserver.copy.idle.timeout=2s")
+			a := r.nodes[0]
+			r.createOn(a, "t")
+			a.split("t", rowName(50))
+			a.set("t", "table.standby.count=1")
+			want := a.fill("t", 0, 100)
+			a.flush("t")
+			want = append(want, a.fill("t", 100, 110)...)
+			r.awaitStandbys("t", 1)
+			a.awaitCurrent("t")
+			records := r.records("t")
+			first, second := r.standbyOf(records[0]), r.standbyOf(records[1])
+			if first == second {
+				t.Fatal("the standbys are not spread")
+			}
+			fault(r, a, first)
+			must(t, a.Proxy.MergeTablets(a.ctx, a.Credential, "t", nil, nil))
+			r.kill(a)
+			second.promote("t")
+			second.wantCells("t", want)
+		})
+	}
 }

@@ -15,44 +15,56 @@ import (
 // prepareStandbys leaves the standbys that a joined tablet inherits with all that the
 // others had. The flush gives them what no log brings: all of it, if the log is shared.
 func (h *Host) prepareStandbys(ctx context.Context, table catalog.TableID, rows cell.Extent) {
-	h.alignStandbys(ctx, table, rows)
+	failed := h.alignStandbys(ctx, table, rows, nil)
 	// A flush that fails refuses the operation next.
 	if records := h.catalog.Tablets(table, rows); len(records) > 1 && len(records[0].Standbys) > 0 && h.FlushHealthy(ctx, idsOf(records)) == nil {
-		h.alignStandbys(ctx, table, rows)
+		h.alignStandbys(ctx, table, rows, failed)
 	}
 }
 
 // alignStandbys gives tablets the same standbys, so that one of those could take over at
-// any moment of their joining. A standby that fails is no reason to refuse that.
-func (h *Host) alignStandbys(ctx context.Context, table catalog.TableID, rows cell.Extent) {
+// any moment of their joining. It avoids some if it can, and returns those that fail,
+// which are no reason to refuse the operation.
+func (h *Host) alignStandbys(ctx context.Context, table catalog.TableID, rows cell.Extent, avoid []catalog.VolumeID) (failed []catalog.VolumeID) {
 	records := h.catalog.Tablets(table, rows)
 	if len(records) < 2 || !slices.ContainsFunc(records, func(r *catalog.Tablet) bool { return len(r.Standbys) > 0 }) {
-		return
+		return nil
 	}
-	common := commonStandbys(records, h.WantedStandbys(h.catalog.Meta(), records[0]), func(id catalog.VolumeID) bool { return h.catalog.MemberAt(id) != nil })
+	wanted := h.WantedStandbys(h.catalog.Meta(), records[0])
+	common := commonStandbys(records, wanted, func(id catalog.VolumeID) bool { return h.isUp(id) && !slices.Contains(avoid, id) })
+	if len(common) == 0 {
+		common = commonStandbys(records, wanted, h.isUp)
+	}
 	err := h.edit(ctx, records, func(e *catalog.Edit, r *catalog.Tablet) {
 		if list := endingWith(r.Standbys, common); !slices.Equal(list, r.Standbys) {
 			e.Update(r).Standbys = list
 		}
 	})
-	if len(common) == 0 {
-		err = errors.New("the servers of all their standbys are down")
+	if len(common) == 0 && wanted > 0 {
+		err = cmp.Or(err, errors.New("the servers of all their standbys are down"))
 	}
-	err = cmp.Or(err, cmp.Or(each(common, func(id catalog.VolumeID) error {
-		member := h.catalog.MemberAt(id)
-		if member == nil {
-			return errors.New("its server is down")
+	for i, failure := range each(common, func(id catalog.VolumeID) error { return h.catchUpOn(ctx, id, records) }) {
+		if failure != nil {
+			err, failed = cmp.Or(err, failure), append(failed, common[i])
 		}
-		for _, r := range records {
-			if _, err := catchUp.call(ctx, h, member, &standby.CatchUp{Tablet: r.ID, Backlog: true}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})...))
+	}
 	if err != nil && ctx.Err() == nil {
-		h.logger.Warn("tablets are joined before a standby has them all", "error", guard.Redact(err))
+		h.logger.Warn("a standby lacks some of the tablets that are to be joined", "error", guard.Redact(err))
 	}
+	return failed
+}
+
+func (h *Host) catchUpOn(ctx context.Context, private catalog.VolumeID, records []*catalog.Tablet) error {
+	member := h.catalog.MemberAt(private)
+	if member == nil {
+		return errors.New("its server is down")
+	}
+	for _, r := range records {
+		if _, err := catchUp.call(ctx, h, member, &standby.CatchUp{Tablet: r.ID, Backlog: true}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // commonStandbys returns those of the first tablet that are up and, while they are too

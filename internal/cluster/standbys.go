@@ -147,10 +147,12 @@ func (h *Host) reviseStandbys(absentSince map[catalog.VolumeID]time.Time, unfit 
 // holdBackLosses takes out the revisions that would leave a tablet with staler standbys.
 // Ready says only that one has caught up once, so their sources are asked.
 func (h *Host) holdBackLosses(ctx context.Context, revised map[*catalog.Tablet][]catalog.Standby) {
-	bySource := map[*catalog.Member][]*catalog.Tablet{}
+	bySource, going := map[*catalog.Member][]*catalog.Tablet{}, map[*catalog.Tablet][]catalog.VolumeID{}
 	for t, list := range revised {
-		if source := h.catalog.SourceOf(t); source != nil && len(replaced(t, list, source.Home())) > 0 {
-			bySource[source] = append(bySource[source], t)
+		if source := h.catalog.SourceOf(t); source != nil {
+			if going[t] = replaced(t, list, source.Home(), h.isUp); len(going[t]) > 0 {
+				bySource[source] = append(bySource[source], t)
+			}
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, fitnessTimeout)
@@ -165,7 +167,7 @@ func (h *Host) holdBackLosses(ctx context.Context, revised map[*catalog.Tablet][
 		mu.Lock()
 		defer mu.Unlock()
 		for _, t := range bySource[source] {
-			if !asCurrent(revised[t], replaced(t, revised[t], source.Home()), sent[t.ID]) {
+			if !asCurrent(revised[t], going[t], sent[t.ID]) {
 				delete(revised, t)
 			}
 		}
@@ -173,10 +175,13 @@ func (h *Host) holdBackLosses(ctx context.Context, revised map[*catalog.Tablet][
 	})
 }
 
-// replaced returns the ready standbys that a new list drops in favour of others.
-func replaced(t *catalog.Tablet, list []catalog.Standby, source catalog.VolumeID) (dropped []catalog.VolumeID) {
+func (h *Host) isUp(private catalog.VolumeID) bool { return h.catalog.MemberAt(private) != nil }
+
+// replaced returns the standbys that a new list drops in favour of others. One that is up
+// may have much without being ready, as a former owner has.
+func replaced(t *catalog.Tablet, list []catalog.Standby, source catalog.VolumeID, up func(catalog.VolumeID) bool) (dropped []catalog.VolumeID) {
 	for _, s := range t.Standbys {
-		if len(list) > 0 && s.Ready && s.Volume != source && !slices.Contains(list, s) {
+		if len(list) > 0 && (s.Ready || up(s.Volume)) && s.Volume != source && !slices.Contains(list, s) {
 			dropped = append(dropped, s.Volume)
 		}
 	}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -64,6 +65,17 @@ func TestAStandbyIsDroppedOnlyOnceEnoughOthersAreReady(t *testing.T) {
 	}
 }
 
+func TestAStandbyThatMayHaveSomethingCountsAsReplaced(t *testing.T) {
+	// Server 0 is the source, and 1 and 2 are down.
+	tablet, up := &catalog.Tablet{Standbys: standbysOf("0+ 1 2+ 3 4+ 5+")}, func(id catalog.VolumeID) bool { return id != "1" && id != "2" }
+	if got := replaced(tablet, standbysOf("5+"), "0", up); !slices.Equal(got, []catalog.VolumeID{"2", "3", "4"}) {
+		t.Errorf("the last replaces %v", got)
+	}
+	if got := replaced(tablet, nil, "0", up); got != nil {
+		t.Errorf("with none wanted, %v are replaced", got)
+	}
+}
+
 func TestAStandbyIsReplacedOnlyByThoseThatFollowAsClosely(t *testing.T) {
 	following := func(target catalog.VolumeID, lag time.Duration) tserver.CopyStatus {
 		return tserver.CopyStatus{Target: target, Following: true, Lag: lag}
@@ -80,8 +92,7 @@ func TestAStandbyIsReplacedOnlyByThoseThatFollowAsClosely(t *testing.T) {
 		{"one is learned again", []tserver.CopyStatus{following("1", 0), {Target: "2"}, following("3", 0)}, false},
 		{"no answer", nil, false},
 	} {
-		staying := standbysOf("2+ 3+")
-		if got := asCurrent(staying, replaced(&catalog.Tablet{Standbys: standbysOf("1+ 2+ 3+")}, staying, "0"), c.sent); got != c.want {
+		if got := asCurrent(standbysOf("2+ 3+"), []catalog.VolumeID{"1"}, c.sent); got != c.want {
 			t.Errorf("%s: it is %v that the first may go", c.name, got)
 		}
 	}

@@ -30,13 +30,13 @@ func (s *session) noteAppend(before, through uint64) {
 	}
 }
 
-// awaitBacklog outlasts a session. It fails with the follower, or when neither log nor files come.
+// awaitBacklog outlasts a session. It fails with the follower, or when the replica gets no further.
 func (f *follower) awaitBacklog(ctx context.Context) error {
 	var progress guard.Progress
-	idle, through, mark := progress.Watch(), f.replica.View().Through, f.progressMark()
+	idle, through := progress.Watch(), f.replica.View().Through
 	for !f.currentSession().caughtUp() {
-		if nowThrough, nowMark := f.replica.View().Through, f.progressMark(); nowThrough != through || nowMark != mark {
-			through, mark = nowThrough, nowMark
+		if now := f.replica.View().Through; now > through {
+			through = now
 			progress.Tick()
 		}
 		record, _ := f.look()

@@ -164,6 +164,9 @@ func (f *follower) run() {
 		case len(waiters) == 0 && time.Now().Before(retryAt):
 			wait = time.Until(retryAt)
 		default:
+			if f.replica.View().State != replica.Ready {
+				_ = f.publish() // a copy may take hours; a failure is tried again after it
+			}
 			if err = f.learn(source, waiters, arriving && !f.verified); err == nil {
 				f.verified, backoff, wait = arriving, firstRetryPause, 0
 				break
