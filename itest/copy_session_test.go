@@ -16,13 +16,14 @@ import (
 )
 
 // askToBegin makes the request of a table's first standby, as a peer with that secret.
-func (r *copyRig) askToBegin(table string, secret []byte) (standby.Listing, error) {
+// The epoch is its replica's, or 0 if that is not ready.
+func (r *copyRig) askToBegin(table string, secret []byte, epoch uint64) (standby.Listing, error) {
 	r.t.Helper()
 	record := r.records(table)[0]
 	source := r.view.Member(record.Owner)
 	caller := peer.New(peer.Options{Secret: secret, Self: "caller", Logger: slog.New(slog.DiscardHandler)})
 	defer caller.Shutdown(r.t.Context())
-	request := result(json.Marshal(map[string]standby.Begin{"message": {Tablet: record.ID, Target: record.Standbys[0].Volume}})).of(r.t)
+	request := result(json.Marshal(map[string]standby.Begin{"message": {Tablet: record.ID, Target: record.Standbys[0].Volume, Epoch: epoch}})).of(r.t)
 	reply, err := caller.Call(r.t.Context(), peer.Peer{Run: string(source.Run), Address: source.Address}, "beginCopy",
 		binary.AppendUvarint(nil, uint64(len(request))), request)
 	if err != nil {
@@ -47,23 +48,26 @@ func TestARepeatedRequestJoinsItsSessionAndOnlyAServerMayMakeOne(t *testing.T) {
 	a.set("t", "table.standby.count=1")
 	reached()
 	// Only the source can have "refused": the caller too finds that they share no secret.
-	wantError(t, errorOf(r.askToBegin("t", []byte("a guess"))), "not sent", "refused", "do not share a secret")
+	wantError(t, errorOf(r.askToBegin("t", []byte("a guess"), 0)), "not sent", "refused", "do not share a secret")
 
 	secret := r.view.Meta().Instance.PeerSecret
-	first := result(r.askToBegin("t", secret)).of(t)
-	wantJoined := func(when string, files int) {
+	first := result(r.askToBegin("t", secret, 0)).of(t)
+	wantJoined := func(when string, epoch uint64, files int) {
 		t.Helper()
-		if again := result(r.askToBegin("t", secret)).of(t); again.Session != first.Session || len(again.Record.Files) != files {
+		if again := result(r.askToBegin("t", secret, epoch)).of(t); again.Session != first.Session || len(again.Record.Files) != files {
 			t.Fatalf("%s, it gets session %d with %d files, want session %d with %d", when, again.Session, len(again.Record.Files), first.Session, files)
 		}
 	}
 	a.fill("t", 10, 20)
 	a.flush("t")
-	wantJoined("before the start", 1)
+	wantJoined("before the start", 0, 1)
 	lift()
 	a.awaitCurrent("t")
-	wantJoined("after the start", 2)
+	wantJoined("after the start", first.Record.Epoch, 2)
 	a.awaitMetric(1, "tabletd_wal_anchors")
+	if anew := result(r.askToBegin("t", secret, 0)).of(t); anew.Session == first.Session {
+		t.Error("a target that has lost its replica has joined the session that followed with it")
+	}
 }
 
 func TestACopyThatFailsWhileInitializedTouchesNoDiskAndLeavesNoTombstone(t *testing.T) {
