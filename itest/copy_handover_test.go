@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"tabletd/cell"
+	"tabletd/internal/catalog"
 	"tabletd/internal/faultfs"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
@@ -91,6 +92,34 @@ func TestATargetThatHangsBehindTheGateHoldsNoWriterForLong(t *testing.T) {
 	r.awaitNoLeaks(a, b)
 }
 
+// stallLoad holds a server when it comes to open a tablet that has been handed over to it.
+func (r *copyRig) stallLoad(n *node, before *catalog.Tablet) (reached, lift func()) {
+	return n.stall(1, func(op faultfs.Op) bool {
+		return op.Kind == faultfs.Open && ofCopies(op.Path) && r.view.Refresh(n.ctx) == nil && r.view.Tablet(before.ID).Owner != before.Owner
+	})
+}
+
+func TestAMoveThatBeginsWhileItsTabletLoadsGoesOn(t *testing.T) {
+	t.Parallel()
+	r := startCopyRig(t, 3)
+	a, b, c := r.nodes[0], r.nodes[1], r.nodes[2]
+	r.createOn(a, "t")
+	want := a.fill("t", 0, 10)
+	loading, load := r.stallLoad(b, r.records("t")[0])
+	_, fetch := c.stall(1, writesPiece)
+	first := a.moveAside("t", b)
+	loading()
+	second := b.moveAside("t", c)
+	eventually(t, "the second move has begun", func() bool { return r.records("t")[0].MovingTo != "" })
+	load()
+	must(t, first.result())
+	fetch()
+	must(t, second.result())
+	r.wantOwners("t", c)
+	a.wantCells("t", want)
+	r.awaitNoLeaks(r.nodes...)
+}
+
 func TestTheSourceKeepsItsFilesUntilTheTargetIsOpenAndTakesTheTabletBack(t *testing.T) {
 	t.Parallel()
 	r := startCopyRig(t, 2)
@@ -99,9 +128,7 @@ func TestTheSourceKeepsItsFilesUntilTheTargetIsOpenAndTakesTheTabletBack(t *test
 	r.createOn(a, "other")
 	want := a.fill("t", 0, 10)
 	before := r.records("t")[0]
-	reached, lift := b.stall(1, func(op faultfs.Op) bool {
-		return op.Kind == faultfs.Open && ofCopies(op.Path) && r.view.Refresh(b.ctx) == nil && r.view.Tablet(before.ID).Owner != before.Owner
-	})
+	reached, lift := r.stallLoad(b, before)
 	move := a.moveAside("t", b)
 	reached()
 	handed := r.records("t")[0]

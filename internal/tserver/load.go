@@ -219,7 +219,10 @@ func (l *loading) finish(ctx context.Context, asked bool, hung *hungVolumes) err
 			}
 			updated = e.Update(current)
 			updated.Owner, updated.Epoch, updated.Unloaded = s.run, current.Epoch+1, false
-			updated.Former, updated.MovingTo = nil, "" // the former owner may now let its files go
+			updated.Former = nil // the former owner may now let its files go
+			if !s.copies.hasMove(l.id) {
+				updated.MovingTo = ""
+			}
 			if updated.DropStandby(s.Home()); !slices.Contains(updated.Logs, s.run) {
 				updated.Logs = append(updated.Logs, s.run)
 			}

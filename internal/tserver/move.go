@@ -53,6 +53,13 @@ func (c *copies) claimMove(id catalog.TabletID) (busy <-chan struct{}) {
 	return nil
 }
 
+// hasMove reports whether a tablet's MovingTo is this server's doing, and so its to clear.
+func (c *copies) hasMove(id catalog.TabletID) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.moves[id] != nil
+}
+
 // endMove follows claimMove. It has the copy given up, at once or after a while.
 func (s *Server) endMove(ctx context.Context, id catalog.TabletID, linger time.Duration) {
 	ended := linger == 0
