@@ -16,14 +16,15 @@ import (
 )
 
 // askToBegin makes the request of a table's first standby, as a peer with that secret.
-// The epoch is its replica's, or 0 if that is not ready.
-func (r *copyRig) askToBegin(table string, secret []byte, epoch uint64) (standby.Listing, error) {
+// It fills in the tablet and the target.
+func (r *copyRig) askToBegin(table string, secret []byte, begin standby.Begin) (standby.Listing, error) {
 	r.t.Helper()
 	record := r.records(table)[0]
 	source := r.view.Member(record.Owner)
 	caller := peer.New(peer.Options{Secret: secret, Self: "caller", Logger: slog.New(slog.DiscardHandler)})
 	defer caller.Shutdown(r.t.Context())
-	request := result(json.Marshal(map[string]standby.Begin{"message": {Tablet: record.ID, Target: record.Standbys[0].Volume, Epoch: epoch}})).of(r.t)
+	begin.Tablet, begin.Target = record.ID, record.Standbys[0].Volume
+	request := result(json.Marshal(map[string]standby.Begin{"message": begin})).of(r.t)
 	reply, err := caller.Call(r.t.Context(), peer.Peer{Run: string(source.Run), Address: source.Address}, "beginCopy",
 		binary.AppendUvarint(nil, uint64(len(request))), request)
 	if err != nil {
@@ -48,24 +49,27 @@ func TestARepeatedRequestJoinsItsSessionAndOnlyAServerMayMakeOne(t *testing.T) {
 	a.set("t", "table.standby.count=1")
 	reached()
 	// Only the source can have "refused": the caller too finds that they share no secret.
-	wantError(t, errorOf(r.askToBegin("t", []byte("a guess"), 0)), "not sent", "refused", "do not share a secret")
+	wantError(t, errorOf(r.askToBegin("t", []byte("a guess"), standby.Begin{})), "not sent", "refused", "do not share a secret")
 
 	secret := r.view.Meta().Instance.PeerSecret
-	first := result(r.askToBegin("t", secret, 0)).of(t)
-	wantJoined := func(when string, epoch uint64, files int) {
+	first := result(r.askToBegin("t", secret, standby.Begin{})).of(t)
+	wantJoined := func(when string, begin standby.Begin, files int) {
 		t.Helper()
-		if again := result(r.askToBegin("t", secret, epoch)).of(t); again.Session != first.Session || len(again.Record.Files) != files {
+		if again := result(r.askToBegin("t", secret, begin)).of(t); again.Session != first.Session || len(again.Record.Files) != files {
 			t.Fatalf("%s, it gets session %d with %d files, want session %d with %d", when, again.Session, len(again.Record.Files), first.Session, files)
 		}
 	}
 	a.fill("t", 10, 20)
 	a.flush("t")
-	wantJoined("before the start", 0, 1)
+	wantJoined("before the start", standby.Begin{}, 1)
 	lift()
 	a.awaitCurrent("t")
-	wantJoined("after the start", first.Record.Epoch, 2)
+	wantJoined("after the start", standby.Begin{Epoch: first.Record.Epoch}, 2)
+	a.fill("t", 20, 30)
+	a.awaitCurrent("t")
+	wantJoined("once the log has overtaken the request", standby.Begin{Epoch: first.Record.Epoch, Following: first.Session}, 2)
 	a.awaitMetric(1, "tabletd_wal_anchors")
-	if anew := result(r.askToBegin("t", secret, 0)).of(t); anew.Session == first.Session {
+	if anew := result(r.askToBegin("t", secret, standby.Begin{})).of(t); anew.Session == first.Session {
 		t.Error("a target that has lost its replica has joined the session that followed with it")
 	}
 }

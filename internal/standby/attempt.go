@@ -137,6 +137,9 @@ func (a *attempt) run(ctx context.Context) (listing Listing, err error) {
 	begin := &Begin{Tablet: a.id, Target: k.Home}
 	if v.State == replica.Ready {
 		begin.Epoch, begin.Through = v.Record.Epoch, v.Through
+		if s := a.currentSession(); s != nil && s.source == a.member.Run {
+			begin.Following = s.id
+		}
 	}
 	asked := time.Now()
 	if listing, err = a.source.Begin(ctx, begin); err != nil {

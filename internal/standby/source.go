@@ -37,6 +37,8 @@ type Begin struct {
 	Target catalog.VolumeID
 	// Epoch and Through are how far the target is, if it is ready.
 	Epoch, Through uint64
+	// Following is the session by which it gets the log, and so may be past Through by now.
+	Following SessionID
 }
 
 // Listing is the files that a session pins.

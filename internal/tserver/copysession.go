@@ -158,7 +158,7 @@ func (s *Server) BeginCopy(ctx context.Context, b *standby.Begin) (standby.Listi
 		return standby.Listing{}, errListingOutdated
 	case joins && !cs.started && cs.acked <= goesOnFrom(cs.listing):
 		fresh.release()
-	case joins && cs.started && b.Epoch == cs.epoch && cs.acked <= goesOnFrom(fresh.listing):
+	case joins && cs.started && b.Epoch == cs.epoch && (b.Following == cs.id || cs.acked <= goesOnFrom(fresh.listing)):
 		cs.listing, fresh.listing = fresh.listing, cs.listing
 		fresh.release()
 	default:
