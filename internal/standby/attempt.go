@@ -234,6 +234,7 @@ func (a *attempt) transfer(listing Listing, ref catalog.Ref, verify bool) *repli
 		},
 		Got: func(bytes int64, kept bool) {
 			a.advance()
+			a.pieces.Add(1)
 			if a.done.Add(bytes); kept {
 				k.counts.keptBytes.Add(uint64(bytes))
 			} else {

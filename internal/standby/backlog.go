@@ -30,18 +30,26 @@ func (s *session) noteAppend(before, through uint64) {
 	}
 }
 
-// awaitBacklog outlasts a session. It fails with the follower, or when the replica gets no further.
-func (f *follower) awaitBacklog(ctx context.Context) error {
+// awaitBacklog waits for that of the first session that it finds started, since under
+// steady writes each later one has more. It fails with the follower, or when neither
+// writes nor pieces come.
+func (f *follower) awaitBacklog(ctx context.Context, wanted func() bool) error {
 	var progress guard.Progress
-	idle, through := progress.Watch(), f.replica.View().Through
-	for !f.currentSession().caughtUp() {
-		if now := f.replica.View().Through; now > through {
-			through = now
+	var goal *session
+	var seen [2]uint64
+	for idle := progress.Watch(); ; {
+		if s := f.currentSession(); goal == nil && s != nil && s.started.Load() != nil {
+			goal = s
+		}
+		if goal.caughtUp() {
+			return nil
+		}
+		if now := [2]uint64{f.replica.View().Through, f.pieces.Load()}; now != seen {
+			seen = now
 			progress.Tick()
 		}
-		record, _ := f.look()
 		switch err, limit := f.lastError(), f.keeper.Limits().Copy.Idle; {
-		case record == nil:
+		case !wanted():
 			return errUnwanted
 		case err != nil && !passing(err):
 			return err
@@ -52,5 +60,4 @@ func (f *follower) awaitBacklog(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
 }

@@ -37,6 +37,8 @@ type follower struct {
 	// turn is held while the replica is learned or retired.
 	turn     sync.Mutex
 	progress atomic.Uint64
+	// pieces counts those fetched or verified. Unlike progress, it stands still while attempts get nothing.
+	pieces atomic.Uint64
 	// verified says that the files have been compared with the source's for the move that
 	// is under way. That outlasts a caller, who may have less time than it takes.
 	verified bool

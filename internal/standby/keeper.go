@@ -251,7 +251,7 @@ func (k *Keeper) CatchUp(ctx context.Context, c *CatchUp) ([]catalog.Ref, error)
 		select {
 		case <-w.done:
 			if w.err == nil && c.Backlog {
-				return w.files, f.awaitBacklog(ctx)
+				return w.files, f.awaitBacklog(ctx, func() bool { return k.wants(k.Catalog.Tablet(f.id)) })
 			}
 			return w.files, w.err
 		default:
