@@ -11,10 +11,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"tabletd/internal/catalog"
 	"tabletd/internal/stress/rig"
 	"tabletd/thrift"
 	"tabletd/thrift/admin"
@@ -151,6 +153,13 @@ func TestAPromotedStandbyHasAPrefixOfADestroyedSource(t *testing.T) {
 // The source dies before the standby has asked for the new tablets, and as it starts the first.
 var reshapeSteps = []string{"serve beginCopy", "serve startCopy"}
 
+// shareAStandby reports whether the first tablet's has caught up with them all. Until then a merge waits for the log.
+func shareAStandby(tablets []*catalog.Tablet) bool {
+	return !slices.ContainsFunc(tablets, func(t *catalog.Tablet) bool {
+		return !slices.Contains(t.Standbys, catalog.Standby{Volume: tablets[0].Standbys[0].Volume, Ready: true})
+	})
+}
+
 // killAfter reshapes the table, and kills the source at a step once it has so many tablets.
 func (in *ingest) killAfter(reshape func(context.Context, *thrift.Client) error, tablets int, fatal string) {
 	reshaped, done := context.WithCancel(in.ctx)
@@ -164,7 +173,9 @@ func (in *ingest) killAfter(reshape func(context.Context, *thrift.Client) error,
 	})
 	in.onStep.Store(new(func(at *rig.Server, step string) {
 		if at == in.source && step == "serve pollCopies" {
-			<-reshaped.Done() // so that it is answered for the old tablets when the new have had writes
+			if l, err := in.Layout(in.ctx); err == nil && (len(l.Of(in.table)) == tablets || shareAStandby(l.Of(in.table))) {
+				<-reshaped.Done() // so that it is answered for the old tablets when the new have had writes
+			}
 		} else if at == in.source && step == fatal {
 			if l, err := in.Layout(in.ctx); err == nil && len(l.Of(in.table)) == tablets {
 				kill()
