@@ -81,7 +81,7 @@ func (h *Host) collectCopies(metrics chan<- prometheus.Metric) {
 	for _, s := range c.Sent {
 		if record := h.catalog.Tablet(s.Tablet); record != nil && record.Standby(s.Target) != nil {
 			// A session outlasts its target until it expires.
-			if lag[s.Table] = max(lag[s.Table], s.Lag); s.Following && h.catalog.MemberAt(s.Target) != nil {
+			if lag[s.Table] = max(lag[s.Table], s.Lag); s.Following && h.isUp(s.Target) {
 				following[s.Tablet]++
 			}
 		}

@@ -62,7 +62,7 @@ func (h *Host) Waiting(record *catalog.Tablet) error {
 			break
 		}
 	}
-	if cause == nil || len(record.Former) > 0 && h.catalog.MemberAt(meta.HomeOf(tserver.Returned(record))) != nil {
+	if cause == nil || len(record.Former) > 0 && h.isUp(meta.HomeOf(tserver.Returned(record))) {
 		return errUnserved
 	} else if len(record.Standbys) > 0 {
 		return fmt.Errorf("it waits for a server that is down, or for `tabletd promote`: %w", cause)

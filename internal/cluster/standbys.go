@@ -175,6 +175,7 @@ func (h *Host) holdBackLosses(ctx context.Context, revised map[*catalog.Tablet][
 	})
 }
 
+// isUp reports whether the server of a private volume is a member.
 func (h *Host) isUp(private catalog.VolumeID) bool { return h.catalog.MemberAt(private) != nil }
 
 // replaced returns the standbys that a new list drops in favour of others. One that is up
